@@ -1,0 +1,1 @@
+"""Policies, the replay, its equilibrium and outcomes."""

@@ -1,0 +1,1 @@
+"""Beliefs, choice models, control functions and inference."""

@@ -1,0 +1,123 @@
+"""What every solver of the choice engine takes, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from leadlab.arrays import Floats, Ints
+
+Distribution = Literal["normal", "lognormal", "-lognormal", "triangular", "uniform"]
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A grouping of rows. Codes are int32 and follow the ids, never the row positions."""
+
+    name: str
+    codes: Ints
+    levels: pd.Index
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+
+@dataclass(frozen=True, eq=False)
+class RandomBlock:
+    """Tastes that each group draws once. With no `columns` it is a random intercept.
+
+    A group draws independent standard normals u. Entry d keeps u, or is mapped onto [-1, 1] if triangular or
+    uniform. With t the result, the coefficient of column d is beta_d + (L t)_d, its exponential if lognormal,
+    or minus that if -lognormal. L is diagonal, or lower triangular if `correlated`.
+    """
+
+    groups: Factor
+    columns: tuple[int, ...] = ()
+    distributions: tuple[Distribution, ...] = ()
+    correlated: bool = False
+
+    @property
+    def dim(self) -> int:
+        return max(len(self.columns), 1)
+
+    @property
+    def entries(self) -> list[tuple[int, int]]:
+        """The free entries of L, in the order that they take in theta."""
+        return [(i, j) for i in range(self.dim) for j in range(i + 1) if self.correlated or i == j]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A logit on ragged sets. theta holds one coefficient per column of `x`, then each block's entries of L."""
+
+    x: Floats  # rows by columns, C-contiguous float64, sorted by set
+    names: tuple[str, ...]
+    starts: Ints  # int64; set s holds rows starts[s]:starts[s + 1]
+    choice: Ints  # int64; each set's chosen row, or -1 for the outside option
+    weights: Floats  # one per set, meaning repeats
+    outside: bool
+    blocks: tuple[RandomBlock, ...] = ()
+    absorbed: tuple[Factor, ...] = ()
+    # The last `held` columns keep a zero coefficient but appear in the information and the scores.
+    # That is how the error of an earlier step (beliefs, a first stage) reaches the covariance.
+    held: int = 0
+
+    @property
+    def n_sets(self) -> int:
+        return len(self.choice)
+
+    @property
+    def n_theta(self) -> int:
+        return len(self.names) + sum(len(block.entries) for block in self.blocks)
+
+    @cached_property
+    def free(self) -> Ints:
+        """The positions of theta that are estimated."""
+        columns = len(self.names)
+        return np.r_[: columns - self.held, columns : self.n_theta]
+
+    @cached_property
+    def set_of_row(self) -> Ints:
+        return np.repeat(np.arange(self.n_sets, dtype=np.int32), np.diff(self.starts))
+
+
+@dataclass(frozen=True, eq=False)
+class GroupValues:
+    """Each group's value in one absorbed factor (the effect) or one random block (the standard normals u)."""
+
+    mean: Floats  # groups by dim: the estimate, or the posterior mean
+    draws: (
+        Floats  # draws by groups by dim: joint posterior draws at the estimate (one, the mean, if absorbed)
+    )
+    response: Floats  # groups by dim by theta: how the values move with theta
+    stretch: Floats  # groups by dim by theta: relative growth of a draw's distance from the mean
+
+    def at(self, draw: int, step: Floats) -> Floats:
+        """Draw number `draw`, moved to first order with a step of theta away from the estimate."""
+        values = self.draws[draw % len(self.draws)]
+        distance = np.subtract(values, self.mean, out=np.zeros(values.shape), where=np.isfinite(self.mean))
+        return np.asarray(self.mean + self.response @ step + distance * np.exp(self.stretch @ step))
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A maximum whose first-order conditions were checked. Solvers raise rather than return anything else."""
+
+    theta: Floats  # the diagonal of each L is not negative
+    information: Floats  # minus the Hessian over all of theta, absorbed effects profiled out
+    loglik: Callable[[], float]  # deferred: with crossed effects it is an integral of its own
+    # Scores summed within the levels of a factor (levels by theta); None asks for the independent units, sets
+    # or persons. Raises InputError where the likelihood does not split along the factor.
+    scores: Callable[[Factor | None], Floats]
+    fitted: Floats  # each row's choice probability, given its groups' data where there are random blocks
+    method: str
+    diagnostics: dict[
+        str, float
+    ]  # evidence of convergence: iterations, the last step in standard errors, ...
+    random: tuple[GroupValues, ...] = ()  # one per block, where the solver has them
+    absorbed: tuple[GroupValues, ...] = ()  # one per absorbed factor
+    notes: tuple[str, ...] = field(default=())

@@ -1,0 +1,1 @@
+"""Synthetic markets, and whatever replays and then refits."""
