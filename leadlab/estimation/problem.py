@@ -65,6 +65,7 @@ class Problem:
     # The last `held` columns keep a zero coefficient but appear in the information and the scores.
     # That is how the error of an earlier step (beliefs, a first stage) reaches the covariance.
     held: int = 0
+    offset: Floats | None = None  # added to each row's utility
 
     @property
     def n_sets(self) -> int:
@@ -83,6 +84,18 @@ class Problem:
     @cached_property
     def set_of_row(self) -> Ints:
         return np.repeat(np.arange(self.n_sets, dtype=np.int32), np.diff(self.starts))
+
+    @cached_property
+    def purchases(self) -> Floats:
+        """How often each row was chosen: its set's weight, or zero."""
+        times = np.zeros(len(self.x))
+        inside = self.choice >= 0
+        times[self.choice[inside]] = self.weights[inside]
+        return times
+
+    def residuals(self, probabilities: Floats) -> Floats:
+        """The log-likelihood's derivative in each row's utility."""
+        return np.asarray(self.purchases - self.weights[self.set_of_row] * probabilities)
 
 
 @dataclass(frozen=True, eq=False)

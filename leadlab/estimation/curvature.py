@@ -1,0 +1,266 @@
+"""The logit's curvature in many group effects, without dummies or a dense Hessian.
+
+With Z the effects' design and W = weight * (diag(p) - pp') within sets, this file applies and inverts Z'WZ.
+A *cell* is one column of Z, and *moves* say how far each cell goes with each parameter.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from leadlab.arrays import Floats, Ints
+from leadlab.compiled import inlined, kernel
+from leadlab.estimation.problem import Problem, RandomBlock
+from leadlab.threads import spread
+
+_ROWS_PER_PIECE = 25_000
+_MOST_PIECES = 4
+_BUFFER_ROWS = 2_048
+
+
+def pieces(starts: Ints) -> list[tuple[int, int]]:
+    """Ranges of sets with about equal rows, for threads."""
+    count = min(_MOST_PIECES, 2 * (starts[-1] // (4 * _ROWS_PER_PIECE) + 1))
+    cuts = np.searchsorted(
+        starts, np.linspace(0, starts[-1], count + 1 if starts[-1] > _ROWS_PER_PIECE else 2)
+    )
+    return [(int(first), int(last)) for first, last in pairwise(cuts)]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Z, row by row: slot m of a row holds column `source[m]` of x (or a one, if -1) in cell `index[row, m]`."""
+
+    index: Ints
+    source: Ints
+    edges: Ints  # block b owns cells edges[b]:edges[b + 1], group by group
+    slots: Ints  # and slots slots[b]:slots[b + 1]
+    x: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, blocks: Sequence[RandomBlock]) -> "Cells":
+        edges = np.cumsum([0, *(block.groups.size * block.dim for block in blocks)])
+        slots = np.cumsum([0, *(block.dim for block in blocks)])
+        index = np.empty((len(problem.x), slots[-1]), np.uint32)
+        for b, block in enumerate(blocks):
+            for d in range(block.dim):
+                index[:, slots[b] + d] = edges[b] + block.groups.codes * block.dim + d
+        source = np.array([column for block in blocks for column in block.columns or (-1,)], np.int64)
+        return cls(index, source, edges, slots, problem.x)
+
+    @property
+    def size(self) -> int:
+        return int(self.edges[-1])
+
+    def part(self, block: int) -> slice:
+        return slice(int(self.edges[block]), int(self.edges[block + 1]))
+
+    def to_rows(self, values: Floats) -> Floats:
+        """Z @ values."""
+        rows = np.zeros(len(self.index))
+        for slot, column in enumerate(self.source):
+            taken = values.take(self.index[:, slot])
+            rows += taken if column < 0 else taken * self.x[:, column]
+        return rows
+
+    def totals(self, rows: Floats) -> Floats:
+        """Z' @ rows."""
+        totals = np.zeros(self.size)
+        add_totals(self.index, self.source, self.x, rows, totals)
+        return totals
+
+
+@kernel
+def add_totals(index: Ints, source: Ints, x: Floats, rows: Floats, totals: Floats) -> None:
+    for slot in range(len(source)):
+        column = source[slot]
+        for row in range(len(rows)):
+            totals[index[row, slot]] += rows[row] if column < 0 else rows[row] * x[row, column]
+
+
+@inlined
+def _load_set(
+    first: int,
+    last: int,
+    p: Floats,
+    index: Ints,
+    source: Ints,
+    x: Floats,
+    direct: int,
+    moves: Floats,
+    rows: Floats,
+    at: int,
+    mean: Floats,
+) -> None:
+    """Write one set of x + Z @ moves into rows[at:], with its probability-weighted mean."""
+    width = len(mean)
+    mean[:] = 0.0
+    for row in range(np.uint64(first), np.uint64(last)):
+        out = rows[at + row - first]
+        for j in range(direct):
+            out[j] = x[row, j]
+        for j in range(direct, width):
+            out[j] = 0.0
+        for slot in range(len(source)):
+            load = 1.0 if source[slot] < 0 else x[row, source[slot]]
+            move = moves[index[row, slot]]
+            for j in range(width):
+                out[j] += load * move[j]
+        share = p[row]
+        for j in range(width):
+            mean[j] += share * out[j]
+
+
+@kernel
+def _cross(
+    starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, direct: int, moves: Floats
+) -> Floats:
+    width = moves.shape[1]
+    totals = np.zeros(moves.shape)
+    rows, mean = np.empty((_largest(starts), width)), np.empty(width)
+    for s in range(len(weights)):
+        first, last = starts[s], starts[s + 1]
+        _load_set(first, last, p, index, source, x, direct, moves, rows, 0, mean)
+        for row in range(first, last):
+            loaded = rows[row - first]
+            for slot in range(len(source)):
+                load = weights[s] * p[row] * (1.0 if source[slot] < 0 else x[row, source[slot]])
+                total = totals[index[row, slot]]
+                for j in range(width):
+                    total[j] += load * (loaded[j] - mean[j])
+    return totals
+
+
+@inlined
+def _largest(starts: Ints) -> int:
+    largest = 0
+    for s in range(len(starts) - 1):
+        largest = max(largest, starts[s + 1] - starts[s])
+    return largest
+
+
+@kernel
+def _gram(
+    starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, direct: int, moves: Floats
+) -> Floats:
+    width = moves.shape[1]
+    gram = np.zeros((width, width))
+    rows, mean = np.empty((_BUFFER_ROWS + _largest(starts) + 1, width)), np.empty(width)
+    used = 0
+    for s in range(len(weights)):
+        first, last = starts[s], starts[s + 1]
+        _load_set(first, last, p, index, source, x, direct, moves, rows, used, mean)
+        outside = 1.0
+        for row in range(first, last):
+            outside -= p[row]
+            root, out = np.sqrt(weights[s] * p[row]), rows[used]
+            for j in range(width):
+                out[j] = root * (out[j] - mean[j])
+            used += 1
+        if outside > 1e-14:
+            root, out = np.sqrt(weights[s] * outside), rows[used]
+            for j in range(width):
+                out[j] = root * mean[j]
+            used += 1
+        if used >= _BUFFER_ROWS or s == len(weights) - 1:
+            product = np.dot(rows[:used].T, rows[:used])
+            for i in range(width):
+                for j in range(width):
+                    gram[i, j] += product[i, j]
+            used = 0
+    return gram
+
+
+@kernel
+def _own(starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, own: Floats) -> None:
+    dim = len(source)
+    load, mean = np.empty(dim), np.zeros(dim)
+    for s in range(len(weights)):
+        for row in range(starts[s], starts[s + 1]):
+            cell = index[row]
+            for i in range(dim):
+                load[i] = 1.0 if source[i] < 0 else x[row, source[i]]
+                mean[i] += p[row] * load[i]
+            closes = row + 1 == starts[s + 1] or index[row + 1] != cell
+            for i in range(dim):
+                for j in range(dim):
+                    term = p[row] * load[i] * load[j] - (mean[i] * mean[j] if closes else 0.0)
+                    own[cell + i, j] += weights[s] * term
+            if closes:
+                mean[:] = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """W at the row probabilities `p`. In each method, the first `direct` columns of moves also move x's own."""
+
+    problem: Problem
+    cells: Cells
+    p: Floats
+
+    @cached_property
+    def _pieces(self) -> list[tuple[Ints, Floats]]:
+        starts, weights = self.problem.starts, self.problem.weights
+        return [(starts[first : last + 1], weights[first:last]) for first, last in pieces(starts)]
+
+    def cross(self, moves: Floats, direct: int = 0) -> Floats:
+        """Z'W (x + Z @ moves)."""
+        rest = (
+            self.p,
+            self.cells.index,
+            self.cells.source,
+            self.problem.x,
+            direct,
+            np.ascontiguousarray(moves),
+        )
+        return _total(spread(lambda piece: _cross(*piece, *rest), self._pieces))
+
+    def gram(self, moves: Floats, direct: int) -> Floats:
+        """(x + Z @ moves)'W (x + Z @ moves)."""
+        rest = (
+            self.p,
+            self.cells.index,
+            self.cells.source,
+            self.problem.x,
+            direct,
+            np.ascontiguousarray(moves),
+        )
+        return _total(spread(lambda piece: _gram(*piece, *rest), self._pieces))
+
+    def own(self, block: int) -> Floats:
+        """Each group's diagonal block of Z'WZ. Too large, harmlessly, where its rows in a set are not adjacent."""
+        cells, problem = self.cells, self.problem
+        first, last = cells.slots[block], cells.slots[block + 1]
+        own = np.zeros((cells.size, last - first))
+        index = np.ascontiguousarray(cells.index[:, first])
+        _own(problem.starts, problem.weights, self.p, index, cells.source[first:last], problem.x, own)
+        return own[cells.part(block)].reshape(-1, last - first, last - first)
+
+    def solve(
+        self, basis: sparse.csr_array, ridge: sparse.csr_array, right: Floats, tolerance: float, scale: Floats
+    ) -> tuple[Floats, bool]:
+        """Solve (B'Z'WZB + ridge) y = right, to `tolerance` times each column's `scale`.
+
+        The basis B should bring the diagonal near one. Also returns whether the tolerance was met.
+        """
+        scale = np.where(scale > 0, scale, 1.0)
+        transposed = basis.T.tocsr()
+
+        def apply(flat: Floats) -> Floats:
+            y = flat.reshape(right.shape)
+            return np.ravel(transposed @ self.cross(basis @ y) + ridge @ y)
+
+        operator = LinearOperator((right.size, right.size), apply, dtype=np.float64)
+        flat, failed = cg(operator, np.ravel(right / scale), rtol=0.0, atol=tolerance, maxiter=2_000)
+        return flat.reshape(right.shape) * scale, not failed
+
+
+def _total(parts: list[Floats]) -> Floats:
+    for part in parts[1:]:
+        parts[0] += part
+    return parts[0]

@@ -1,0 +1,278 @@
+"""The conditional logit by Newton's method, with any fixed effects profiled out."""
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+from scipy import linalg, sparse
+
+from leadlab.arrays import Bools, Floats, Ints
+from leadlab.compiled import kernel
+from leadlab.errors import ConvergenceError, IdentificationError
+from leadlab.estimation.curvature import Cells, Curvature
+from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
+from leadlab.threads import serial_blas
+
+_MOST_STEPS = 200
+_TOLERANCE = 1e-6  # the Newton step's length, in standard errors
+_CERTAIN = 25.0  # stands in for the infinite effect of a level that is always chosen
+
+
+@kernel
+def _probabilities(
+    utility: Floats, starts: Ints, choice: Ints, weights: Floats, outside: bool
+) -> tuple[Floats, float]:
+    p = np.empty(len(utility))
+    loglik = 0.0
+    for s in range(len(choice)):
+        top = 0.0 if outside else -np.inf
+        for row in range(starts[s], starts[s + 1]):
+            top = max(top, utility[row])
+        total = np.exp(-top) if outside else 0.0
+        for row in range(starts[s], starts[s + 1]):
+            p[row] = np.exp(utility[row] - top)
+            total += p[row]
+        for row in range(starts[s], starts[s + 1]):
+            p[row] /= total
+        loglik += weights[s] * ((utility[choice[s]] if choice[s] >= 0 else 0.0) - top - np.log(total))
+    return p, loglik
+
+
+def probabilities(problem: Problem, utility: Floats) -> tuple[Floats, float]:
+    """Each row's probability, and the log-likelihood."""
+    return _probabilities(utility, problem.starts, problem.choice, problem.weights, problem.outside)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    theta: Floats
+    effects: Floats  # one per cell
+    utility: Floats
+    p: Floats
+    loglik: float
+
+
+class Ascent:
+    """Newton's method on the rows that can be chosen. A subclass may add parameters after the columns."""
+
+    def __init__(self, whole: Problem) -> None:
+        self.whole = whole
+        self.sold = [np.bincount(f.codes, whole.purchases, f.size) for f in whole.absorbed]
+        self.kept = np.ones(len(whole.x), bool)
+        for factor, sold in zip(whole.absorbed, self.sold, strict=True):
+            self.kept &= (sold > 0)[factor.codes]
+        self.problem = whole if self.kept.all() else _keep_rows(whole, self.kept)
+        self.cells = Cells.of(self.problem, [RandomBlock(factor) for factor in self.problem.absorbed])
+        self.columns = len(whole.names)
+        self.free: Ints = np.arange(self.columns - whole.held)
+        self.moves = np.zeros((self.cells.size, self.columns))
+        self.always: list[Bools] = []
+        self.steps = 0
+        self.distance = np.inf
+
+    def at(self, theta: Floats, effects: Floats) -> Point:
+        utility = self.index(theta, effects)
+        return Point(theta, effects, utility, *probabilities(self.problem, utility))
+
+    def index(self, theta: Floats, effects: Floats) -> Floats:
+        utility = self.problem.x @ theta[: self.columns]
+        if self.cells.size:
+            utility += self.cells.to_rows(effects)
+        return utility if self.problem.offset is None else utility + self.problem.offset
+
+    def start(self) -> Point:
+        """Effects, or else an intercept, that give about the right number of choices."""
+        problem = self.problem
+        theta, effects = np.zeros(self.columns), np.zeros(self.cells.size)
+        chosen = problem.purchases.sum()
+        rows = problem.weights[problem.set_of_row]
+        level = np.log(max(chosen, 0.5) / rows.sum()) if problem.outside else 0.0
+        if "Intercept" in problem.names and not problem.absorbed:
+            theta[problem.names.index("Intercept")] = level
+        self.always = []
+        for b, (factor, sold) in enumerate(zip(problem.absorbed, self.sold, strict=True)):
+            expected = np.bincount(factor.codes, rows, factor.size) * chosen / rows.sum()
+            guess = np.log((sold + 1) / (expected + 1)) + (level if b == 0 else 0.0)
+            self.always.append(_always_chosen(problem, factor, sold))
+            effects[self.cells.part(b)] = np.where(self.always[b], _CERTAIN, guess)
+        return self.at(theta, effects)
+
+    def score(self, point: Point, residuals: Floats) -> Floats:
+        return residuals @ self.problem.x
+
+    def pull(self, point: Point, curvature: Curvature) -> Floats:
+        """How far the effects' first-order conditions fall as theta moves, with the effects on `moves`."""
+        return curvature.cross(self.moves, self.columns)
+
+    def information(self, point: Point, curvature: Curvature, final: bool) -> Floats:
+        return curvature.gram(self.moves, self.columns)
+
+    def newton_step(
+        self, point: Point, tolerance: float, final: bool = False
+    ) -> tuple[Floats, Floats, Floats]:
+        """The steps of theta and of the effects, and the information with the effects profiled out."""
+        curvature = Curvature(self.problem, self.cells, point.p)
+        residuals = self.problem.residuals(point.p)
+        cell_score = self.cells.totals(residuals)
+        cell_step = self._profile(point, curvature, cell_score, tolerance) if self.cells.size else cell_score
+        information = self.information(point, curvature, final)
+        if self.steps == 0:
+            self._require_rank(curvature, information)
+        score = self.score(point, residuals) + cell_score @ self.moves
+        step = np.zeros(len(score))
+        step[self.free] = _solve(information[np.ix_(self.free, self.free)], score[self.free])
+        squared = (step @ score + cell_step @ cell_score) / self.problem.weights.mean()
+        self.distance = float(np.sqrt(abs(squared)))
+        return step, cell_step + self.moves @ step, information
+
+    def _profile(self, point: Point, curvature: Curvature, cell_score: Floats, tolerance: float) -> Floats:
+        """Bring `moves` up to date, and return the effects' own Newton step."""
+        own = np.concatenate([curvature.own(b).ravel() for b in range(len(self.sold))])
+        ridge = 1e-9 * self.problem.weights.mean()  # levels with no curvature stay where they are
+        root = 1 / np.sqrt(np.maximum(own, 0.0) + ridge)
+        right = root[:, None] * np.column_stack([-self.pull(point, curvature), cell_score])
+        scale = np.linalg.norm(right, axis=0)
+        scale[:-1] = np.maximum(scale[:-1], np.linalg.norm(self.moves / root[:, None], axis=0))
+        scale[-1] *= max(1.0, 0.02 / tolerance)  # the next Newton step mends what this one leaves
+        basis = sparse.diags_array(root).tocsr()
+        solved, met = curvature.solve(basis, ridge * basis @ basis, right, tolerance, scale)
+        if not met:
+            names = ", ".join(factor.name for factor in self.problem.absorbed)
+            raise ConvergenceError(f"The effects of {names} are too weakly connected to solve. Absorb fewer.")
+        self.moves = self.moves + root[:, None] * solved[:, :-1]
+        return np.asarray(root * solved[:, -1])
+
+    def _require_rank(self, curvature: Curvature, information: Floats) -> None:
+        free = np.ix_(self.free, self.free)
+        self.first_information = information[free]
+        raw = curvature.gram(0 * self.moves, self.columns) if self.cells.size else information
+        size = np.sqrt(np.maximum(np.diag(raw)[self.free], 1e-300))
+        values, vectors = linalg.eigh(self.first_information / np.outer(size, size))
+        if (values < 1e-10).any():
+            effects = " or absorbed by the fixed effects" if self.cells.size else ""
+            self._refuse(vectors[:, values < 1e-10], f"constant within sets, collinear{effects}")
+
+    def require_finite(self, information: Floats) -> None:
+        """Along a separating direction the information dies away as the coefficients grow."""
+        columns = self.free[self.free < self.columns]
+        size = np.sqrt(np.diag(self.first_information))
+        scale = np.outer(size, size)
+        last = information[np.ix_(columns, columns)]
+        values, vectors = linalg.eigh(last / scale, self.first_information / scale)
+        if (values < 1e-9).any():
+            self._refuse(vectors[:, values < 1e-9], "separating chosen rows from the others perfectly")
+
+    def _refuse(self, directions: Floats, cause: str) -> NoReturn:
+        involved = (np.abs(directions) > 0.05 * np.abs(directions).max(axis=0)).any(axis=1)
+        names = ", ".join(repr(self.problem.names[j]) for j in np.flatnonzero(involved))
+        raise IdentificationError(
+            f"No finite estimate exists for {names}: {cause}. Drop a term, or merge rare levels."
+        )
+
+    def climb(self, point: Point, tolerance: float = _TOLERANCE) -> tuple[Point, Floats]:
+        """The maximum, and the information there."""
+        self.distance = np.inf
+        for _ in range(_MOST_STEPS):
+            # Convergence is quadratic, so the last step is foreseen and made with full accuracy.
+            final = self.distance**2 < 10 * tolerance
+            accuracy = 1e-7 if self.steps == 0 else 1e-4 if final else 2e-2
+            step, cell_step, information = self.newton_step(point, accuracy, final)
+            self.steps += 1
+            if final and self.distance < tolerance:
+                return point, information
+            point = self.search(point, step, cell_step)
+        self.require_finite(information)
+        raise ConvergenceError(
+            f"After {self.steps} Newton steps the logit is {self.distance:.2g} standard errors from its maximum. "
+            "Look for covariates or fixed effects that nearly predict the choices."
+        )
+
+    def search(self, point: Point, step: Floats, cell_step: Floats) -> Point:
+        length = min(1.0, 5 / max(np.abs(cell_step - self.moves @ step).max(initial=0.0), 1e-300))
+        for _ in range(50):
+            trial = self.at(point.theta + length * step, point.effects + length * cell_step)
+            if trial.loglik >= point.loglik - 1e-13 * abs(point.loglik):
+                return trial
+            length /= 2
+        return point
+
+    def row_scores(self, point: Point, residuals: Floats, j: int) -> Floats:
+        """Each row's part of parameter j's score, with the effects profiled out."""
+        return np.asarray(residuals * (self.problem.x[:, j] + self.cells.to_rows(self.moves[:, j])))
+
+    def solution(self, point: Point, information: Floats, method: str) -> Solution:
+        self.require_finite(information)
+        fitted = np.zeros(len(self.kept))
+        fitted[self.kept] = point.p
+
+        def scores(factor: Factor | None) -> Floats:
+            codes = self.whole.set_of_row if factor is None else factor.codes
+            size = self.whole.n_sets if factor is None else factor.size
+            codes, residuals = codes[self.kept], self.problem.residuals(point.p)
+            parts = (self.row_scores(point, residuals, j) for j in range(len(point.theta)))
+            return np.column_stack([np.bincount(codes, part, size) for part in parts])
+
+        absorbed, notes = [], []
+        for b, (factor, sold) in enumerate(zip(self.whole.absorbed, self.sold, strict=True)):
+            mean = np.where(sold > 0, point.effects[self.cells.part(b)], -np.inf)[:, None]
+            response = self.moves[self.cells.part(b), None]
+            absorbed.append(GroupValues(mean, mean[None], response, np.zeros_like(response)))
+            for levels, fate, effect in ((sold == 0, "never", "minus"), (self.always[b], "always", "plus")):
+                if levels.any():
+                    notes.append(
+                        f"Separation: {levels.sum():,} of {factor.size:,} levels of {factor.name} are {fate} "
+                        f"chosen (first: {factor.levels[np.argmax(levels)]}). Their effect is {effect} infinity, "
+                        f"which settles {levels[factor.codes].sum():,} rows."
+                    )
+        diagnostics = {"iterations": float(self.steps), "last_step": self.distance}
+        return Solution(
+            point.theta,
+            information,
+            lambda: point.loglik,
+            scores,
+            fitted,
+            method,
+            diagnostics,
+            absorbed=tuple(absorbed),
+            notes=tuple(notes),
+        )
+
+
+def solve_logit(problem: Problem, tolerance: float = _TOLERANCE) -> Solution:
+    """Maximum likelihood. Random blocks are ignored, so this is also the other solvers' warm start."""
+    with serial_blas():
+        ascent = Ascent(problem)
+        return ascent.solution(*ascent.climb(ascent.start(), tolerance), "maximum likelihood")
+
+
+def _solve(matrix: Floats, vector: Floats) -> Floats:
+    """A Newton step that goes uphill whatever the units and the curvature's sign."""
+    size = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-300))
+    values, vectors = linalg.eigh(matrix / np.outer(size, size))
+    return np.asarray(vectors @ (vectors.T @ (vector / size) / np.maximum(np.abs(values), 1e-14)) / size)
+
+
+def _keep_rows(problem: Problem, kept: Bools) -> Problem:
+    position = np.concatenate([[0], np.cumsum(kept)])
+    starts = position[problem.starts]
+    left = np.diff(starts) > 0
+    choice = np.where(problem.choice >= 0, position[problem.choice], -1)
+    return replace(
+        problem,
+        x=problem.x.compress(kept, axis=0),
+        starts=np.append(starts[:-1][left], starts[-1]),
+        choice=choice[left],
+        weights=problem.weights[left],
+        absorbed=tuple(replace(factor, codes=factor.codes[kept]) for factor in problem.absorbed),
+        offset=None if problem.offset is None else problem.offset[kept],
+        blocks=(),
+    )
+
+
+def _always_chosen(problem: Problem, factor: Factor, sold: Floats) -> Bools:
+    """Levels that win every set in which they appear, against some rival."""
+    winner = np.where(problem.choice >= 0, factor.codes[problem.choice], -1)
+    lost = factor.codes != winner[problem.set_of_row]
+    contested = problem.outside | (np.bincount(problem.set_of_row, lost, problem.n_sets) > 0)
+    beat_a_rival = np.bincount(winner[contested & (winner >= 0)], minlength=factor.size) > 0
+    return np.asarray((sold > 0) & beat_a_rival & (np.bincount(factor.codes, lost, factor.size) == 0))
