@@ -1,0 +1,1 @@
+"""Logits whose coefficients differ across persons, with the tastes integrated out."""
