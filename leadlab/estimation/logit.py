@@ -47,7 +47,6 @@ def probabilities(problem: Problem, utility: Floats) -> tuple[Floats, float]:
 class Point:
     theta: Floats
     effects: Floats  # one per cell
-    utility: Floats
     p: Floats
     loglik: float
 
@@ -71,8 +70,7 @@ class Ascent:
         self.distance = np.inf
 
     def at(self, theta: Floats, effects: Floats) -> Point:
-        utility = self.index(theta, effects)
-        return Point(theta, effects, utility, *probabilities(self.problem, utility))
+        return Point(theta, effects, *probabilities(self.problem, self.index(theta, effects)))
 
     def index(self, theta: Floats, effects: Floats) -> Floats:
         utility = self.problem.x @ theta[: self.columns]
@@ -104,18 +102,16 @@ class Ascent:
         """How far the effects' first-order conditions fall as theta moves, with the effects on `moves`."""
         return curvature.cross(self.moves, self.columns)
 
-    def information(self, point: Point, curvature: Curvature, final: bool) -> Floats:
+    def information(self, point: Point, curvature: Curvature) -> Floats:
         return curvature.gram(self.moves, self.columns)
 
-    def newton_step(
-        self, point: Point, tolerance: float, final: bool = False
-    ) -> tuple[Floats, Floats, Floats]:
+    def newton_step(self, point: Point, tolerance: float) -> tuple[Floats, Floats, Floats]:
         """The steps of theta and of the effects, and the information with the effects profiled out."""
         curvature = Curvature(self.problem, self.cells, point.p)
         residuals = self.problem.residuals(point.p)
         cell_score = self.cells.totals(residuals)
         cell_step = self._profile(point, curvature, cell_score, tolerance) if self.cells.size else cell_score
-        information = self.information(point, curvature, final)
+        information = self.information(point, curvature)
         if self.steps == 0:
             self._require_rank(curvature, information)
         score = self.score(point, residuals) + cell_score @ self.moves
@@ -175,8 +171,8 @@ class Ascent:
         for _ in range(_MOST_STEPS):
             # Convergence is quadratic, so the last step is foreseen and made with full accuracy.
             final = self.distance**2 < 10 * tolerance
-            accuracy = 1e-7 if self.steps == 0 else 1e-4 if final else 2e-2
-            step, cell_step, information = self.newton_step(point, accuracy, final)
+            accuracy = 1e-6 if self.steps == 0 else min(1e2 * tolerance, 2e-2) if final else 2e-2
+            step, cell_step, information = self.newton_step(point, accuracy)
             self.steps += 1
             if final and self.distance < tolerance:
                 return point, information

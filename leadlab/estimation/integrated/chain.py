@@ -1,0 +1,152 @@
+"""A Markov chain over the latent values at fixed theta, and the sums that its draws leave."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from leadlab.arrays import Floats
+from leadlab.estimation.integrated import kernels
+from leadlab.estimation.integrated.model import Block, Model
+from leadlab.estimation.integrated.path import Averages, Path, gradients
+from leadlab.estimation.logit import probabilities
+
+_ROUND = 24  # sweeps between evaluations of the curvature
+_KEEP_EVERY = 4
+_KEPT_DRAWS = 32
+_TAILS = 6.0  # degrees of freedom of Metropolis proposals
+
+
+@dataclass(eq=False)
+class Tally:
+    """One chain's sums since theta last moved."""
+
+    latent: Floats
+    totals: Floats
+    gradient: Floats
+    p: Floats
+    own_terms: list[Floats]
+    scores: list[Floats] = field(default_factory=list)
+    curvatures: list[Floats] = field(default_factory=list)
+    draws: list[Floats] = field(default_factory=list)
+
+    @property
+    def sweeps(self) -> int:
+        return sum(map(len, self.scores))
+
+
+def averages_of(tallies: list[Tally]) -> Averages:
+    sweeps = sum(tally.sweeps for tally in tallies)
+    names = ("latent", "totals", "gradient", "p")
+    return Averages(*(sum(getattr(tally, name) for tally in tallies) / sweeps for name in names))
+
+
+def averages_at(model: Model, theta: Floats, latent: Floats) -> Averages:
+    """What a single draw says, to start from."""
+    p = probabilities(model.problem, model.utility(theta, latent))[0]
+    totals = model.cells.totals(model.problem.residuals(p))
+    gradient = totals.copy()
+    for block in model.blocks:
+        gradient[block.part] = gradients(block, theta, block.of(latent), block.of(totals))[1].ravel()
+    return Averages(latent, totals, gradient, p)
+
+
+class Chain:
+    def __init__(self, model: Model, latent: Floats, rng: np.random.Generator) -> None:
+        self.model, self.latent, self.rng = model, latent.copy(), rng
+        self.residuals = np.empty(len(model.problem.x))
+        self.strides = [np.full((len(block.sold), 1), 0.8) for block in model.blocks]
+        # w is stale after a step that integrates it out, so those steps come last.
+        self.order = sorted(
+            range(len(model.blocks)),
+            key=lambda b: model.blocks[b].nested and not model.blocks[b].is_intercept,
+        )
+
+    def restart(self, theta: Floats, path: Path, burn: int) -> None:
+        model, problem = self.model, self.model.problem
+        self.theta, self.path = theta, path
+        self.rate = probabilities(problem, model.utility(theta, self.latent))[0] + 1e-200
+        inside = np.add.reduceat(self.rate, problem.starts[:-1])
+        self.outside = np.maximum(1 - inside, 1e-15) * problem.outside
+        sums = [np.zeros(model.cells.size) for _ in range(3)]
+        own_terms = [np.zeros((len(block.sold), len(block.tastes.positions))) for block in model.blocks]
+        self.tally = Tally(sums[0], sums[1], sums[2], np.zeros(len(self.rate)), own_terms)
+        self._redraw_sets()
+        for _ in range(burn):
+            self._sweep(adapt=True)
+        self.tally.p[:] = 0
+
+    def run(self, sweeps: int, curvature: bool = True) -> None:
+        """Add this many sweeps to the tally."""
+        for part in np.array_split(np.arange(sweeps), -(-sweeps // _ROUND)):
+            self._round(len(part), curvature)
+
+    def _round(self, sweeps: int, curvature: bool) -> None:
+        model, problem, tally = self.model, self.model.problem, self.tally
+        latent, totals = np.empty((2, sweeps, model.cells.size))
+        direct = np.empty((sweeps, model.columns))
+        for s in range(sweeps):
+            self._sweep()
+            latent[s], totals[s] = self.latent, model.cells.totals(self.residuals)
+            np.dot(self.residuals, problem.x, out=direct[s])
+        scores, gradient, own_terms = self.path.scores(self.theta, latent, totals, direct)
+        tally.scores.append(scores)
+        tally.latent += latent.sum(axis=0)
+        tally.totals += totals.sum(axis=0)
+        tally.gradient += gradient.sum(axis=0)
+        for total, terms in zip(tally.own_terms, own_terms, strict=True):
+            total += terms
+        tally.draws = [*tally.draws, *latent[::-_KEEP_EVERY].astype(np.float32)][-_KEPT_DRAWS:]
+        if curvature:
+            p = np.maximum(problem.purchases - self.residuals, 0.0) / problem.weights[problem.set_of_row]
+            tally.curvatures.append(self.path.curvature(self.theta, self.latent, totals[-1], p))
+
+    def _sweep(self, adapt: bool = False) -> None:
+        for b in self.order:
+            block = self.model.blocks[b]
+            if block.is_intercept:
+                sd, u = self.theta[block.tastes.first], self.latent[block.part]
+                kernels.redraw_intercepts(block.codes, block.sold[:, 0], sd, u, self.rate, self.rng)
+            else:
+                accepted = self._metropolis(b, block)
+                if adapt:
+                    self.strides[b] = np.clip(self.strides[b] * np.exp(0.25 * (accepted - 0.35)), 0.05, 1.0)
+        self._redraw_sets()
+
+    def _redraw_sets(self) -> None:
+        problem = self.model.problem
+        state = (self.rate, self.outside, self.residuals, self.tally.p)
+        kernels.redraw_sets(problem.starts, problem.choice, problem.weights, *state, self.rng)
+
+    def _metropolis(self, b: int, block: Block) -> Floats:
+        """A Crank-Nicolson step that is reversible for a t distribution around each group's approximation."""
+        problem, rng, tastes = self.model.problem, self.rng, block.tastes
+        u, mean, local, stride = (
+            block.of(self.latent),
+            block.of(self.path.mean),
+            self.path.locals[b],
+            self.strides[b],
+        )
+        degrees = _TAILS + u.shape[1]
+
+        def spread(values: Floats) -> Floats:
+            return np.asarray(
+                _TAILS + np.sum(np.einsum("gij,gj->gi", local.whitening, values - mean) ** 2, axis=1)
+            )
+
+        before = spread(u)
+        noise = rng.standard_normal(u.shape) * np.sqrt(before / rng.chisquare(degrees, len(u)))[:, None]
+        trial = (
+            mean + np.sqrt(1 - stride**2) * (u - mean) + stride * np.einsum("gij,gj->gi", local.root, noise)
+        )
+        changes = tastes.coefficients(self.theta, trial) - tastes.coefficients(self.theta, u)
+        growth = self.residuals  # scratch until the sets are redrawn
+        kernels.utility_changes(block.codes, np.array(tastes.block.columns), problem.x, changes, growth)
+        np.exp(growth, out=growth)
+        costs = np.sum((trial**2 - u**2) / 2 - block.sold * changes, axis=1)
+        costs -= degrees / 2 * np.log(spread(trial) / before)
+        rates = (self.rate, self.outside, growth)
+        kernels.trial_costs(problem.starts, problem.weights, block.codes, *rates, block.nested, costs)
+        accepted = (costs < rng.standard_exponential(len(u))) & np.isfinite(costs)
+        kernels.accept_trials(block.codes, accepted, growth, self.rate)
+        u[accepted] = trial[accepted]
+        return accepted[:, None].astype(np.float64)

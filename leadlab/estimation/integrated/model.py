@@ -1,0 +1,70 @@
+"""A problem's latent values laid out as cells: each random block's u, then each absorbed factor's effects."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leadlab.arrays import Floats, Ints
+from leadlab.estimation.curvature import Cells
+from leadlab.estimation.mixed.tastes import Tastes, fixed_part, tastes_of
+from leadlab.estimation.problem import Problem, RandomBlock
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    tastes: Tastes
+    part: slice  # its cells
+    codes: Ints
+    sold: Floats  # groups by dim: the covariates summed over chosen rows
+    nested: bool  # every set has one group
+
+    @property
+    def is_intercept(self) -> bool:
+        return not self.tastes.block.columns
+
+    def of(self, cells: Floats) -> Floats:
+        """This block's share of an array whose last axis is cells, as ... by groups by dim."""
+        return cells[..., self.part].reshape(*cells.shape[:-1], *self.sold.shape)
+
+    def rows_of(self, cells: Floats) -> Floats:
+        """The same for an array of cells by theta."""
+        return cells[self.part].reshape(*self.sold.shape, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    problem: Problem
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.of(self.problem, [*self.problem.blocks, *map(RandomBlock, self.problem.absorbed)])
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        problem, blocks = self.problem, []
+        sold = self.cells.totals(problem.purchases)
+        for b, tastes in enumerate(tastes_of(problem.blocks, self.columns)):
+            codes, part = tastes.block.groups.codes.astype(np.uint32), self.cells.part(b)
+            nested = bool((codes == codes[problem.starts[:-1]][problem.set_of_row]).all())
+            blocks.append(Block(tastes, part, codes, sold[part].reshape(-1, tastes.block.dim), nested))
+        return tuple(blocks)
+
+    @property
+    def columns(self) -> int:
+        return len(self.problem.names)
+
+    @property
+    def absorbed(self) -> slice:
+        return slice(self.blocks[-1].part.stop, self.cells.size)
+
+    def fixed(self, values: Floats) -> Floats:
+        """One value per column, zero where a block supplies the coefficient."""
+        return fixed_part([block.tastes for block in self.blocks], values, self.columns)
+
+    def utility(self, theta: Floats, latent: Floats) -> Floats:
+        values = latent.copy()
+        for block in self.blocks:
+            values[block.part] = block.tastes.coefficients(theta, block.of(latent)).ravel()
+        utility = self.problem.x @ self.fixed(theta) + self.cells.to_rows(values)
+        return utility if self.problem.offset is None else utility + self.problem.offset

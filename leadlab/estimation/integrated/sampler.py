@@ -1,0 +1,63 @@
+"""The chains, their shared path and the current theta."""
+
+import numpy as np
+
+from leadlab.arrays import Floats
+from leadlab.estimation.integrated.chain import Chain, Tally, averages_at, averages_of
+from leadlab.estimation.integrated.model import Model
+from leadlab.estimation.integrated.path import build_path
+from leadlab.threads import spread
+
+CHAINS = 2
+
+
+class Sampler:
+    def __init__(self, model: Model, theta: Floats, latent: Floats, seed: int) -> None:
+        self.model, self.theta = model, theta
+        start = np.zeros((model.cells.size, len(theta)))
+        self.path = build_path(model, theta, averages_at(model, theta, latent), start, tolerance=0.3)
+        self.chains = [Chain(model, latent, rng) for rng in np.random.default_rng(seed).spawn(CHAINS)]
+        # Metropolis steps need longer than exact draws to forget where they were.
+        self.patience = 1 if all(block.is_intercept for block in model.blocks) else 3
+        self.path_sweeps = 0  # how many draws the path was built from
+        self.effects_distance = 0.0  # the absorbed effects' last step, in standard errors (root mean square)
+        self.all_sweeps = 0
+        self._restart(burn=6)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return [chain.tally for chain in self.chains]
+
+    @property
+    def sweeps(self) -> int:
+        """Since theta last moved."""
+        return sum(tally.sweeps for tally in self.tallies)
+
+    def run(self, sweeps: int, curvature: bool = True) -> None:
+        each = -(-sweeps // CHAINS)
+        self.all_sweeps += each * CHAINS
+        spread(lambda chain: chain.run(each, curvature), self.chains)
+
+    def move(self, step: Floats, far: bool, hold_effects: bool = False) -> None:
+        """Rebuild the path from the draws so far, step theta along it, and start a new tally.
+
+        A path must come from other draws than those that it serves, or the scores would be biased.
+        """
+        model, averages = self.model, averages_of(self.tallies)
+        path = build_path(model, self.theta, averages, self.path.response, tolerance=0.2 if far else 0.05)
+        shift, absorbed = np.clip(path.shift, -1.0, 1.0), model.absorbed
+        if hold_effects:
+            path.response[absorbed], shift[absorbed] = 0.0, 0.0
+        if len(shift[absorbed]):
+            self.effects_distance = float(
+                np.sqrt(abs(np.mean(shift[absorbed] * averages.gradient[absorbed])))
+            )
+        if not far:  # the shift is then mostly noise, which would widen the posterior
+            shift[: absorbed.start] = 0.0
+        for chain in self.chains:
+            chain.latent = path.carry(chain.latent, step) + shift
+        self.path_sweeps, self.theta, self.path = self.sweeps, self.theta + step, path.advanced(step)
+        self._restart(burn=2 if far else 6)
+
+    def _restart(self, burn: int) -> None:
+        spread(lambda chain: chain.restart(self.theta, self.path, burn * self.patience), self.chains)

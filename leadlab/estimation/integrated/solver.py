@@ -1,0 +1,193 @@
+"""Newton's method on Monte Carlo scores, stopped by its own Monte Carlo error."""
+
+from functools import cache
+
+import numpy as np
+
+from leadlab import progress
+from leadlab.arrays import Floats, Ints
+from leadlab.errors import ConvergenceError, InputError
+from leadlab.estimation.integrated.chain import averages_of
+from leadlab.estimation.integrated.evidence import log_likelihood
+from leadlab.estimation.integrated.model import Model
+from leadlab.estimation.integrated.newton import Newton, newton_step
+from leadlab.estimation.integrated.sampler import Sampler
+from leadlab.estimation.logit import solve_logit
+from leadlab.estimation.mixed.tastes import starting_values
+from leadlab.estimation.problem import Factor, GroupValues, Problem, Solution
+from leadlab.threads import serial_blas
+
+TOLERANCE = 0.05  # Monte Carlo error of every estimate, in standard errors
+_WORST_TOLERANCE = 0.25  # accepted, with a note, once the sweeps run out
+_NEAR = 0.5  # a last Newton step this short, in standard errors, needs no new draws
+_LEAST_SWEEPS = 256
+_MOST_SWEEPS = 20_000
+_MOST_MOVES = 80
+_NEVER = -50.0  # stands in for the effect of a level that is never chosen
+
+
+def solve_integrated(problem: Problem, seed: int = 0, tolerance: float = TOLERANCE) -> Solution:
+    """Maximum likelihood with every random block integrated out. A seed fixes the result."""
+    with serial_blas(), progress.step("Integrating out the effects") as advance:
+        model, plain = Model(problem), solve_logit(problem, tolerance=1.0)
+        theta = starting_values(problem, plain.theta)
+        effects = [np.maximum(values.mean.ravel(), _NEVER) for values in plain.absorbed]
+        sampler = Sampler(model, theta, np.concatenate([np.zeros(model.absorbed.start), *effects]), seed)
+        reach = _reach(model, theta)
+        sweeps, moves, near_moves = 8 * sampler.patience, 0, 0
+        while True:
+            sampler.run(sweeps)
+            advance()
+            newton = newton_step(sampler.tallies, sampler.path)
+            distance, noise = newton.distance.max(), newton.noise.max()
+            settled = sampler.path_sweeps >= 40 * sampler.patience and sampler.effects_distance < 0.3
+            # A step that is mostly noise calls for more draws, unless those already made could sharpen the path.
+            clear = ((newton.distance > _NEAR) & (newton.distance > 2.5 * newton.noise)).any()
+            if clear or not settled:
+                moves, far = moves + 1, distance > 4
+                if moves > _MOST_MOVES:
+                    raise _failure(problem, newton, sampler)
+                sampler.move(_limited(newton, sampler, reach), far)
+                near_moves += not far
+                sweeps = (8 if far else 48 * min(near_moves, 8)) * sampler.patience
+            elif newton.trusted and sampler.sweeps >= _LEAST_SWEEPS and noise <= tolerance:
+                break
+            elif sampler.sweeps < _MOST_SWEEPS:
+                wanted = sampler.sweeps * ((noise / tolerance) ** 2 - 1)
+                sweeps = int(max(48, _LEAST_SWEEPS - sampler.sweeps, min(wanted, sampler.sweeps)))
+            elif newton.trusted and noise <= _WORST_TOLERANCE:
+                break
+            else:
+                raise _failure(problem, newton, sampler)
+        notes = plain.notes
+        if noise > tolerance:
+            notes += (f"The chains mix slowly: Monte Carlo error is up to {noise:.2f} standard errors.",)
+        diagnostics = {
+            "iterations": moves,
+            "sweeps": sampler.all_sweeps,
+            "last_step": distance,
+            "monte_carlo_error": noise,
+        }
+        return _solution(sampler, newton, plain, seed, {k: float(v) for k, v in diagnostics.items()}, notes)
+
+
+def _reach(model: Model, start: Floats) -> Floats:
+    """The least that one step may move each parameter. The likelihood is far from quadratic in these."""
+    reach = np.full(len(start), np.inf)
+    for block in model.blocks:
+        tastes = block.tastes
+        reach[tastes.spreads] = 0.5 * np.diag(tastes.factor(start))[[i for i, _ in tastes.block.entries]]
+        reach[[column for column, sign in zip(tastes.block.columns, tastes.signs, strict=False) if sign]] = (
+            0.5
+        )
+    return reach
+
+
+def _limited(newton: Newton, sampler: Sampler, reach: Floats) -> Floats:
+    problem, step = sampler.model.problem, newton.step
+    growing = np.where(np.arange(len(step)) >= len(problem.names), 0.5 * np.abs(sampler.theta), 0.0)
+    utility_change = np.sqrt(abs(step @ newton.information @ step) / problem.purchases.sum())
+    return np.asarray(step / max(1.0, np.max(np.abs(step) / np.maximum(reach, growing)), utility_change))
+
+
+def _failure(problem: Problem, newton: Newton, sampler: Sampler) -> ConvergenceError:
+    names = [*problem.names] + [
+        f"the spread of {problem.names[block.columns[i]] if block.columns else block.groups.name}"
+        for block in problem.blocks
+        for i, _ in block.entries
+    ]
+    worst = np.argmax(newton.distance + newton.noise)
+    return ConvergenceError(
+        f"The integrated likelihood did not settle in {sampler.all_sweeps:,} sweeps: {names[problem.free[worst]]} "
+        f"is {newton.distance[worst]:.2g} standard errors from the maximum, with Monte Carlo error "
+        f"{newton.noise[worst]:.2g}. These data say too little about it. Simplify the model, or add data."
+    )
+
+
+def _cluster_of_groups(groups: Factor, clusters: Factor) -> Ints:
+    cluster_of = np.zeros(groups.size, np.int64)
+    cluster_of[groups.codes] = clusters.codes
+    if (cluster_of[groups.codes] != clusters.codes).any():
+        raise InputError(
+            f"Errors cannot be clustered by {clusters.name or 'situation'!r}: the random effects of {groups.name!r} "
+            "cut across its groups, so the likelihood does not split along them. The effects already model "
+            "dependence within their groups. Leave out `cluster`, or cluster by a column that nests every effect."
+        )
+    return cluster_of
+
+
+def require_nested(problem: Problem, clusters: Factor | None) -> Factor:
+    """Refuse clusters that a random block cuts across. With None, the coarsest block's groups."""
+    clusters = clusters or min((block.groups for block in problem.blocks), key=lambda groups: groups.size)
+    for block in problem.blocks:
+        _cluster_of_groups(block.groups, clusters)
+    return clusters
+
+
+def _solution(
+    sampler: Sampler,
+    newton: Newton,
+    plain: Solution,
+    seed: int,
+    diagnostics: dict[str, float],
+    notes: tuple[str, ...],
+) -> Solution:
+    model, problem, path, step = sampler.model, sampler.model.problem, sampler.path, newton.step
+    averages, theta = averages_of(sampler.tallies), sampler.theta + step
+    signs = np.prod([block.tastes.theta_flips(theta) for block in model.blocks], axis=0)
+    final = path.advanced(step)
+    draws = np.array([draw for tally in sampler.tallies for draw in tally.draws]) - averages.latent
+    mean = averages.latent + path.response @ step
+
+    random = []
+    for b, block in enumerate(model.blocks):
+        flips, stretch = block.tastes.flips(theta), final.stretch(b)
+        own = flips * (block.of(mean) + block.of(draws) * np.exp(stretch @ step))
+        response = flips[:, None] * block.rows_of(path.response) * signs
+        random.append(GroupValues(flips * block.of(mean), own.astype(np.float32), response, stretch * signs))
+    absorbed = []
+    for b, values in enumerate(plain.absorbed, len(model.blocks)):
+        part = model.cells.part(b)
+        effects = np.where(np.isfinite(values.mean), mean[part, None], -np.inf)
+        response = path.response[part, None] * signs
+        absorbed.append(GroupValues(effects, effects[None], response, np.zeros_like(response)))
+    own_terms = [
+        sum(each) / sampler.sweeps for each in zip(*(t.own_terms for t in sampler.tallies), strict=True)
+    ]
+
+    def scores(factor: Factor | None) -> Floats:
+        clusters = require_nested(problem, factor)
+        residuals, fixed = problem.residuals(averages.p), model.fixed(np.ones(len(theta)))
+        effects = path.response.copy()
+        effects[: model.absorbed.start] = 0
+        totals = np.zeros((clusters.size, len(theta)))
+        for j in range(len(theta)):
+            column = model.cells.to_rows(effects[:, j]) + (
+                problem.x[:, j] * fixed[j] if j < model.columns else 0
+            )
+            totals[:, j] = np.bincount(clusters.codes, residuals * column, clusters.size)
+        for block, terms in zip(model.blocks, own_terms, strict=True):
+            by_group = np.einsum("gd,gdp->gp", block.of(averages.gradient), block.rows_of(path.response))
+            by_group[:, block.tastes.positions] += terms
+            np.add.at(totals, _cluster_of_groups(block.tastes.block.groups, clusters), by_group)
+        return np.asarray(totals * signs)
+
+    @cache
+    def loglik() -> float:
+        value, diagnostics["loglik_error"] = log_likelihood(model, theta, mean, seed)
+        return value
+
+    information = newton.information * np.outer(signs, signs)
+    method = "maximum likelihood with the effects integrated out (Markov chain Monte Carlo)"
+    return Solution(
+        theta * signs,
+        information,
+        loglik,
+        scores,
+        averages.p,
+        method,
+        diagnostics,
+        tuple(random),
+        tuple(absorbed),
+        notes,
+    )

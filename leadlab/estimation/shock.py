@@ -1,0 +1,171 @@
+"""The logit with fixed effects and a normal shock on every row, by simulated maximum likelihood (Eq. 1.5)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from leadlab.arrays import Floats, Ints
+from leadlab.compiled import kernel
+from leadlab.estimation.curvature import Curvature, pieces
+from leadlab.estimation.logit import Ascent, Point
+from leadlab.estimation.problem import Problem, Solution
+from leadlab.threads import serial_blas, spread
+
+DRAWS = 32
+_PATTERNS = 2_048
+_LARGEST_SD = 3.0  # past this, so few draws no longer describe a normal shock
+_NUDGE = 1e-6
+
+
+def shock_patterns(rng: np.random.Generator) -> Floats:
+    """Antithetic Latin hypercube draws. Rows share these patterns, so memory is not rows times draws."""
+    nodes = ndtri(0.5 + (np.arange(DRAWS // 2) + 0.5) / DRAWS)
+    half = rng.permuted(np.tile(nodes / np.sqrt(np.mean(nodes**2)), (_PATTERNS, 1)), axis=1)
+    half *= rng.choice([-1.0, 1.0], half.shape)
+    return np.hstack([half, -half])
+
+
+@kernel
+def _simulate(
+    starts: Ints,
+    choice: Ints,
+    weights: Floats,
+    odds: Floats,
+    pattern: Ints,
+    factors: Floats,
+    slopes: Floats,
+    p: Floats,
+    sd_scores: Floats,
+) -> float:
+    """Fill each row's probability given the choice made, and its part of the score of the shock's sd."""
+    loglik = 0.0
+    total, posterior = np.empty(DRAWS), np.empty(DRAWS)
+    for s in range(len(choice)):
+        total[:] = 1.0
+        for row in range(starts[s], starts[s + 1]):
+            factor, value = factors[pattern[row]], odds[row]
+            for r in range(DRAWS):
+                total[r] += value * factor[r]
+        chosen, likelihood = choice[s], 0.0
+        for r in range(DRAWS):
+            total[r] = 1.0 / total[r]
+            posterior[r] = total[r] * (odds[chosen] * factors[pattern[chosen], r] if chosen >= 0 else 1.0)
+            likelihood += posterior[r]
+        loglik += weights[s] * np.log(likelihood / DRAWS)
+        for r in range(DRAWS):
+            posterior[r] /= likelihood
+            total[r] *= posterior[r]
+        for row in range(starts[s], starts[s + 1]):
+            factor, slope = factors[pattern[row]], slopes[pattern[row]]
+            share, moved = 0.0, 0.0
+            for r in range(DRAWS):
+                share += total[r] * factor[r]
+                moved += total[r] * factor[r] * slope[r]
+            p[row], sd_scores[row] = odds[row] * share, -weights[s] * odds[row] * moved
+        if chosen >= 0:
+            for r in range(DRAWS):
+                sd_scores[chosen] += weights[s] * posterior[r] * slopes[pattern[chosen], r]
+    return loglik
+
+
+@dataclass(frozen=True, eq=False)
+class _ShockPoint(Point):
+    sd_scores: Floats
+
+
+class ShockAscent(Ascent):
+    """theta ends with the shock's sd. The shock is scaled to leave mean odds alone, which unties it from the effects."""
+
+    def __init__(self, whole: Problem, seed: int) -> None:
+        super().__init__(whole)
+        rng = np.random.default_rng(seed)
+        self.shocks = shock_patterns(rng)
+        self.pattern = rng.integers(_PATTERNS, size=len(self.problem.x), dtype=np.uint16)
+        self.moves = np.zeros((self.cells.size, self.columns + 1))
+        self.tables: tuple[float, Floats, Floats] = (np.nan, self.shocks, self.shocks)
+
+    def at(self, theta: Floats, effects: Floats) -> _ShockPoint:
+        theta = np.append(theta, 0.5) if len(theta) == self.columns else theta
+        if self.tables[0] != theta[-1]:
+            factors = np.exp(theta[-1] * self.shocks)
+            factors /= factors[0].mean()
+            self.tables = (theta[-1], factors, self.shocks - np.mean(factors[0] * self.shocks[0]))
+        problem, utility = self.problem, self.index(theta, effects)
+        p, sd_scores = np.empty_like(utility), np.empty_like(utility)
+        shared = (np.exp(np.minimum(utility, 300.0)), self.pattern, *self.tables[1:], p, sd_scores)
+
+        def simulate(sets: tuple[int, int]) -> float:
+            own = slice(*sets)
+            return _simulate(
+                problem.starts[sets[0] : sets[1] + 1], problem.choice[own], problem.weights[own], *shared
+            )
+
+        loglik = sum(spread(simulate, pieces(problem.starts)))
+        return _ShockPoint(theta, effects, p, loglik, sd_scores)
+
+    def score(self, point: Point, residuals: Floats) -> Floats:
+        assert isinstance(point, _ShockPoint)
+        return np.append(super().score(point, residuals), point.sd_scores.sum())
+
+    def row_scores(self, point: Point, residuals: Floats, j: int) -> Floats:
+        assert isinstance(point, _ShockPoint)
+        if j < self.columns:
+            return super().row_scores(point, residuals, j)
+        return np.asarray(point.sd_scores + residuals * self.cells.to_rows(self.moves[:, j]))
+
+    def falls(self, point: Point, j: int, nudge: float = _NUDGE) -> tuple[Floats, Floats]:
+        """How the scores of theta (profiled) and of the effects fall as parameter j rises."""
+        theta = point.theta.copy()
+        theta[j] += nudge
+        moved = self.at(theta, point.effects + nudge * self.moves[:, j])
+        residuals = self.problem.weights[self.problem.set_of_row] * (moved.p - point.p)
+        cells = self.cells.totals(residuals)
+        assert isinstance(point, _ShockPoint)
+        direct = np.append(residuals @ self.problem.x, np.sum(point.sd_scores - moved.sd_scores))
+        return (direct + cells @ self.moves) / nudge, cells / nudge
+
+    # The plain logit's curvature is near enough to steer the coefficients, but not the weakly identified sd.
+    def pull(self, point: Point, curvature: Curvature) -> Floats:
+        pull = super().pull(point, curvature)
+        pull[:, -1] = self.falls(point, self.columns)[1] if self.columns in self.free else 0.0
+        return pull
+
+    def information(self, point: Point, curvature: Curvature) -> Floats:
+        information = super().information(point, curvature)
+        if self.columns in self.free:
+            information[-1] = information[:, -1] = self.falls(point, self.columns)[0]
+        return information
+
+    def search(self, point: Point, step: Floats, cell_step: Floats) -> Point:
+        length = min(1.0, 0.5 / max(abs(step[-1]), 1e-300))
+        point = super().search(point, length * step, length * cell_step)
+        if abs(point.theta[-1]) > _LARGEST_SD:
+            self.free = self.free[self.free < self.columns]
+        return (
+            point
+            if point.theta[-1] >= 0
+            else self.at(np.append(point.theta[:-1], -point.theta[-1]), point.effects)
+        )
+
+
+def solve_with_shock(problem: Problem, seed: int = 0) -> Solution:
+    """`problem` has an outside option, absorbed effects, and one block whose groups are its rows."""
+    with serial_blas():
+        ascent = ShockAscent(problem, seed)
+        point, _ = ascent.climb(ascent.start(), tolerance=3.0)
+        ascent.free = problem.free
+        point, rough = ascent.climb(point, tolerance=1e-3)
+        nudges = _NUDGE / np.sqrt(np.maximum(np.abs(np.diag(rough)) / problem.purchases.sum(), 1e-12))
+        exact = np.array([ascent.falls(point, j, nudges[j])[0] for j in range(ascent.columns)] + [rough[-1]])
+        solution = ascent.solution(
+            point, (exact + exact.T) / 2, f"simulated maximum likelihood, {DRAWS} draws"
+        )
+
+    # Back to a shock with mean zero.
+    sd, first = point.theta[-1], solution.absorbed[0]
+    first.response[..., -1] -= sd
+    first = replace(first, mean=first.mean - sd**2 / 2, draws=first.draws - sd**2 / 2)
+    capped = (f"The shock's sd passed {_LARGEST_SD:g} and was held there: these data do not bound it.",)
+    notes = solution.notes + (capped if sd > _LARGEST_SD else ())
+    return replace(solution, absorbed=(first, *solution.absorbed[1:]), notes=notes)
