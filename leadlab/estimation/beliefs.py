@@ -1,10 +1,16 @@
 """What agents believe about competition to come: P in each regime and the curve of later views."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from leadlab.arrays import Floats, Ints
+from leadlab.data_schemas.market import Market
+from leadlab.data_schemas.ordering import earlier_in_group, opens_group, order_by
+from leadlab.errors import IdentificationError
+
+_AGE_BINS = 1_000  # the regression runs on totals by age, so its cost does not grow with the log
+_LEAST_LEADS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,9 +18,63 @@ class Beliefs:
     rates: Floats  # P: purchases per view in each pricing regime
     n0: float
     decay: float  # per hour
+    curve_covariance: Floats = field(default_factory=lambda: np.zeros((2, 2)))  # of log n0 and log decay
 
     def views_to_come(self, age: Floats) -> Floats:
         return np.asarray(self.n0 * np.exp(age * np.log(self.decay)))
 
     def future_competition(self, age: Floats, regime: Ints) -> Floats:
         return np.asarray(self.views_to_come(age) * self.rates[regime])
+
+
+def purchase_rates(market: Market) -> Floats:
+    views = np.bincount(market.regime, market.available, market.n_regimes)
+    return np.asarray(np.bincount(market.regime, market.purchased, market.n_regimes) / np.maximum(views, 1))
+
+
+def later_views(market: Market) -> Ints:
+    """How many options on its lead follow each row."""
+    backwards = market.by_time[order_by(market.lead[market.by_time])][::-1]
+    later = np.empty(market.n_rows, np.int32)
+    later[backwards] = earlier_in_group(market.available[backwards], opens_group(market.lead[backwards]))
+    return later
+
+
+def unseen_share(market: Market) -> float:
+    """Purchases by buyers whom the log omits, for each one that it holds. Those before its start do not count."""
+    final = np.zeros(market.n_leads, market.unseen.dtype)
+    np.maximum.at(final, market.lead, market.unseen)
+    before = market.unseen[market.first_row][market.posted < 0]
+    return float((final.sum() - before.sum()) / max(market.purchased.sum(), 1))
+
+
+def fit_beliefs(market: Market, thesis: bool = False) -> Beliefs:
+    """By default beliefs are right on average: a Poisson regression on the leads that expire within the log.
+
+    The thesis regresses log(later views) on age (Eq. 1.6), which drops zeros and fits a geometric mean.
+    """
+    from statsmodels.genmod.families import Gaussian, Poisson
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    later = later_views(market)
+    used = market.available & (later > 0 if thesis else market.ends_in_log[market.lead])
+    age, lead, outcome = market.age[used], market.lead[used], np.log(later[used]) if thesis else later[used]
+    if np.count_nonzero(np.bincount(lead)) < _LEAST_LEADS or np.ptp(age) == 0 or not outcome.any():
+        raise IdentificationError(
+            f"The curve of views to come needs {_LEAST_LEADS} leads that expire within the log and are viewed at "
+            f"several ages. This log spans {market.time.max():.3g} hours and a lead lives {market.lifetime:g}. "
+            "Export a longer period, or correct `lifetime`."
+        )
+    bins = ((age - age.min()) * (_AGE_BINS / np.ptp(age))).astype(np.int32)
+    views = np.bincount(bins)
+    mean_age, mean = (np.bincount(bins, each)[views > 0] / views[views > 0] for each in (age, outcome))
+    design, family = np.column_stack([np.ones(len(mean)), mean_age]), Gaussian() if thesis else Poisson()
+    fit = GLM(mean, design, family, var_weights=views[views > 0]).fit(scale=1.0)
+
+    # A lead's views all count the same later views, so errors are clustered on leads.
+    residuals = outcome - family.link.inverse(fit.params[0] + fit.params[1] * age)
+    scores = np.column_stack([np.bincount(lead, residuals), np.bincount(lead, residuals * age)])
+    influence = scores @ fit.normalized_cov_params
+    # Omitted buyers compete too, so their views are added in proportion to their purchases.
+    n0 = np.exp(fit.params[0]) * (1 if thesis else 1 + unseen_share(market))
+    return Beliefs(purchase_rates(market), float(n0), float(np.exp(fit.params[1])), influence.T @ influence)
