@@ -15,6 +15,7 @@ LIMITS: dict[str, tuple[int, str]] = {
     "draws": (100_000, "A few thousand draws are enough for most models."),
     "formula characters": (20_000, "Compute long expressions as columns of the data."),
     "formula terms": (1_000, "Use fewer interactions."),
+    "starts": (1_000, "A few dozen starting points are enough for most models."),
     "runs": (100_000, "The Monte Carlo error is negligible after a few thousand runs."),
     "replicates": (100_000, "A few hundred replicates are enough for most purposes."),
     "scenarios": (10_000, "Compare fewer policies at a time."),
