@@ -1,0 +1,255 @@
+"""A file or a frame as a table of cells, before any of them is given a meaning."""
+
+import hashlib
+import io
+import os
+import re
+import tempfile
+import unicodedata
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from leadlab import limits
+from leadlab.data_schemas.defects import in_rows, refuse
+from leadlab.data_schemas.reading import Reading
+from leadlab.errors import InputError, LeadlabError, unknown
+
+Source = Any  # a path, a pandas frame, or anything that exports an Arrow stream, such as a Polars frame
+
+_PARQUET = (".parquet", ".pq")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_PREAMBLE_ROWS = 50
+
+
+def loose(name: object) -> str:
+    """What is left of a column's name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
+
+
+def find_column(name: str, columns: Collection[str]) -> str | None:
+    """The column of that name, or the only one that differs from it in case, spaces or punctuation."""
+    if name in columns:
+        return name
+    matches = [column for column in columns if loose(column) == loose(name)]
+    if len(matches) > 1:
+        raise InputError(f"Columns {matches} could each be `{name}`. Rename one, or choose under `columns`.")
+    return matches[0] if matches else None
+
+
+def is_path(source: Source) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def load_cells(source: Source, reading: Reading, expected: Collection[str] = ()) -> pd.DataFrame:
+    """Rows are numbered from 1 below the header, which is the row that holds most of the `expected` names."""
+    if is_path(source):
+        path = existing(source)
+        try:
+            cells = _load_file(path, reading, expected)
+        except (LeadlabError, MemoryError):
+            raise
+        except UnicodeError as error:
+            raise InputError(
+                f"{path} is not {reading.encoding} text. Set `encoding`: Excel on Windows writes cp1252 or utf-16."
+            ) from error
+        except Exception as error:  # each reader has its own errors for a damaged file
+            cause = " ".join(str(error).split("Possible")[0].split())[:400]
+            raise InputError(f"Cannot read {path}: {cause} Check the file, or export it again.") from error
+    elif isinstance(source, pd.DataFrame):
+        _require_size(*source.shape)
+        named = [name for name in source.index.names if name is not None and name not in source.columns]
+        cells = _numbered(source.reset_index(named) if named else source.copy(deep=False))
+    elif hasattr(source, "__arrow_c_stream__"):
+        cells = _from_arrow(pa.table(source))
+    else:
+        raise InputError(
+            f"Cannot read a {type(source).__name__}. Give a path, or a pandas, Polars or Arrow frame."
+        )
+    cells.columns = pd.Index([unicodedata.normalize("NFC", str(name)).strip() for name in cells.columns])
+    if cells.columns.has_duplicates:
+        repeated = cells.columns[cells.columns.duplicated()][0]
+        raise InputError(f"Several columns are named {repeated!r}. Rename or remove all but one.")
+    if cells.empty:
+        raise InputError(f"{source if is_path(source) else 'The table'} has no data rows. Export it again.")
+    return cells
+
+
+def existing(source: Source) -> Path:
+    path = Path(source).expanduser()
+    if not os.path.exists(path):
+        raise InputError(f"There is no file {source}. Check the path.")
+    return path
+
+
+def digest_of(source: Source, cells: pd.DataFrame | None = None) -> str:
+    """SHA-256 of a file's bytes, of a folder's files, or of a frame's cells."""
+    if not is_path(source):
+        assert cells is not None
+        digest = hashlib.sha256(repr(list(cells.columns)).encode())
+        for _, column in cells.items():
+            hashable = column.astype(str) if column.dtype == object else column
+            digest.update(pd.util.hash_pandas_object(hashable, index=False).to_numpy().tobytes())
+        return digest.hexdigest()
+    path = existing(source)
+    if path.is_dir():
+        files = sorted(each for each in path.rglob("*") if each.is_file())
+        listing = [(each.relative_to(path).as_posix(), digest_of(each)) for each in files]
+        return hashlib.sha256(repr(listing).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _require_size(rows: int, columns: int) -> None:
+    limits.require("rows", rows)
+    limits.require("columns", columns)
+
+
+def _numbered(cells: pd.DataFrame) -> pd.DataFrame:
+    cells.index = pd.RangeIndex(1, len(cells) + 1)
+    blank = np.ones(len(cells), bool)
+    for _, column in cells.items():
+        blank &= column.isna().to_numpy()
+        if not blank.any():
+            return cells
+    return cells[~blank]
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    _require_size(*table.shape)
+    for position, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):
+            labels = pa.dictionary(pa.int32(), pa.large_string())
+            table = table.set_column(position, field.name, table[position].cast(labels))
+        elif pa.types.is_string_view(field.type) or (
+            pa.types.is_decimal(field.type) and not field.type.scale
+        ):
+            table = table.set_column(position, field.name, table[position].cast(pa.large_string()))
+            if pa.types.is_decimal(field.type) and pc.max(pc.binary_length(table[position])).as_py() < 19:
+                table = table.set_column(position, field.name, table[position].cast(pa.int64()))
+        elif pa.types.is_decimal(field.type):
+            table = table.set_column(
+                position, field.name, table[position].cast(pa.string()).cast(pa.float64())
+            )
+    # Integers with blanks would become floats, and long ids would lose digits.
+    types = {pa.int64(): pd.Int64Dtype()} if any(column.null_count for column in table.columns) else {}
+    return _numbered(table.to_pandas(ignore_metadata=True, date_as_object=False, types_mapper=types.get))
+
+
+def _load_file(path: Path, reading: Reading, expected: Collection[str]) -> pd.DataFrame:
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in _PARQUET:
+        return _from_arrow(_parquet(path))
+    if suffix == ".dta":
+        stata = pd.read_stata(path)
+        return _numbered(stata)
+    grid = _workbook(path, reading) if suffix in _WORKBOOKS else _delimited(path, reading)
+    return _below_header(grid, expected)
+
+
+def _parquet(path: Path) -> pa.Table:
+    import pyarrow.dataset as ds
+
+    dataset = ds.dataset(path.resolve(), partitioning="hive")
+    found = getattr(dataset.partitioning, "schema", dataset.schema)
+    if path.is_dir() and "market" in found.names and any("market=" in file for file in dataset.files):
+        # A folder named market=007 is a name, not the number 7.
+        names = found.set(found.get_field_index("market"), pa.field("market", pa.string()))
+        dataset = ds.dataset(path.resolve(), partitioning=ds.partitioning(names, flavor="hive"))
+    _require_size(dataset.count_rows(), len(dataset.schema))
+    return dataset.to_table()
+
+
+def _workbook(path: Path, reading: Reading) -> pa.Table:
+    with pd.ExcelFile(path, engine="calamine") as book:
+        names = [str(name) for name in book.sheet_names]
+        if reading.sheet is not None and reading.sheet not in names:
+            raise unknown("sheet", reading.sheet, names)
+        sheets = pd.read_excel(
+            book, names if reading.sheet is None else [reading.sheet], header=None, dtype=str, na_filter=False
+        )
+    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
+    if len(filled) > 1:
+        raise InputError(f"{path} has the sheets {list(filled)}. Set `sheet` to the one that holds the data.")
+    sheet = next(iter(filled.values()), pd.DataFrame())
+    return pa.table({str(name): pa.array(cells.tolist(), pa.string()) for name, cells in sheet.items()})
+
+
+def _delimited(path: Path, reading: Reading) -> pa.Table:
+    import duckdb
+
+    with tempfile.TemporaryDirectory() as folder:
+        # DuckDB gets a UTF-8 copy under a name of ours: it would take a user's path for a pattern or an address.
+        copy, lines = Path(folder, "table.csv"), 0
+        with (
+            path.open("rb") as file,
+            pa.input_stream(file, compression=_COMPRESSIONS.get(path.suffix.lower())) as stream,
+            io.TextIOWrapper(stream, reading.encoding) as text,
+            copy.open("w", encoding="utf-8", newline="") as plain,
+        ):
+            while block := text.read(1 << 22):
+                lines += block.count("\n")
+                limits.require("rows", lines - 1, f"the start of {path}")
+                plain.write(block)
+        separator: dict[str, Any] = {"sep": reading.separator} if reading.separator else {}
+        with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+            database.execute("SET enable_progress_bar = false")
+            relation = database.read_csv(
+                str(copy),
+                header=False,
+                all_varchar=True,
+                null_padding=True,
+                parallel=False,
+                quotechar='"',
+                escapechar='"',
+                comment="",
+                sample_size=2048,
+                hive_partitioning=False,
+                **separator,
+            )
+            limits.require("columns", len(relation.columns), str(path))
+            return pa.table(relation)
+
+
+def _below_header(grid: pa.Table, expected: Collection[str]) -> pd.DataFrame:
+    """Name the columns of a grid of text. Rows above the header and empty rows hold no data."""
+    if not grid.num_rows:
+        return pd.DataFrame()
+    top = [[(cell or "").strip() for cell in row.values()] for row in grid[:_PREAMBLE_ROWS].to_pylist()]
+    wanted = {loose(name) for name in expected}
+    known = [len(wanted & {loose(cell) for cell in row}) for row in top]
+    filled = [sum(map(bool, row)) for row in top]
+    wide = [count > max(filled) / 2 for count in filled]
+    at = int(np.argmax(known if max(known) else wide))
+
+    columns, stray = {}, []
+    for position, (name, cells) in enumerate(zip(top[at], grid[at + 1 :].columns, strict=True)):
+        cells = pc.utf8_trim_whitespace(cells)
+        column = pd.Series(pd.arrays.ArrowExtensionArray(pc.if_else(pc.equal(cells, ""), None, cells)))
+        if name or (position == 0 and column.notna().any()):
+            columns[position] = column.rename(name or "row_label")
+        else:
+            column = column.rename(f"column {position + 1}").set_axis(column.index + 1)
+            stray += in_rows(
+                column.notna(),
+                column,
+                "a value under no header",
+                "Name the column, or put quotes around text that holds the separator.",
+            )
+    refuse(stray)
+    return _numbered(pd.concat(columns.values(), axis=1)) if columns else pd.DataFrame()
+
+
+def holds_only_text(source: Source) -> bool:
+    """Whether the format leaves it to the reader to tell numbers from labels."""
+    return (
+        is_path(source)
+        and not Path(source).is_dir()
+        and Path(source).suffix.lower() not in (*_PARQUET, ".dta")
+    )
