@@ -1,0 +1,301 @@
+"""Formulas and the design columns that they stand for. formulaic expands terms; it never sees the data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leadlab.arrays import Floats, Ints
+from leadlab.errors import InputError, LimitError, unknown
+from leadlab.estimation.design_columns import (
+    as_text,
+    column_of,
+    distinct,
+    first_few,
+    holds_numbers,
+    numbers,
+    rows_at_fault,
+)
+from leadlab.estimation.formula_expressions import Expression, hide_backticks, reveal
+from leadlab.limits import require
+
+INTERCEPT = "Intercept"
+MAX_ORDER = 8
+
+Term = tuple[str, ...]  # the expressions that are multiplied
+
+
+@dataclass(frozen=True)
+class Formula:
+    outcome: str | None
+    terms: tuple[Term, ...]
+    intercept: bool
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The data columns on the right-hand side."""
+        used = (name for term in self.terms for text in term for name in Expression(text).columns)
+        return tuple(dict.fromkeys(used))
+
+
+def quote(column: str) -> str:
+    """A column's name as it is written in a formula."""
+    if "`" in column:
+        raise InputError(f"Column {column!r} has a backtick in its name. Rename it.")
+    return f"`{column}`"
+
+
+def parse_formula(text: str) -> Formula:
+    """Read "chosen ~ a + b", or a right-hand side alone. No data are needed, and nothing is run."""
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
+    if not isinstance(text, str):
+        raise InputError(f'A formula is text such as "chosen ~ price + quality", not {text!r}.')
+    require("formula characters", len(text))
+    left, tilde, right = hide_backticks(text).rpartition("~")
+    if tilde and not left.strip().isidentifier():
+        raise InputError(f"The left of ~ in {text!r} must be one column. Put odd names in backticks.")
+    parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.NONE)
+    try:
+        require(
+            "formula terms", _most_terms(parser.get_ast(right)) - 1, "the formula once it is multiplied out"
+        )
+        parsed: Any = parser.get_terms(right).root
+        terms = [tuple(map(_factor_text, term.factors)) for term in parsed if str(term) != "1"]
+    except InputError:
+        raise
+    except (FormulaicError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = reveal(str(error).partition("\n")[0], "`")
+        raise InputError(f"Cannot read the formula {text!r}: {reason} Put odd names in backticks.") from None
+    if max(map(len, terms), default=0) > MAX_ORDER:
+        raise LimitError(f"A term of the formula multiplies more than {MAX_ORDER} factors, the limit.")
+    outcome = reveal(left.strip()) if tilde else None
+    return Formula(outcome, tuple(sorted(terms, key=len)), intercept=len(terms) < len(parsed))
+
+
+def _most_terms(node: Any) -> float:
+    """A bound on the work of expanding a parsed formula, which can be exponential in its length."""
+    total, pending = 0.0, [node]
+    while pending:  # long sums are walked without recursion
+        node = pending.pop()
+        if not hasattr(node, "operator"):
+            total += 1
+        elif node.operator.symbol in ("+", "-"):
+            pending.extend(node.args)
+        elif node.operator.symbol in ("**", "^"):
+            power = str(node.args[1])
+            if not power.isdecimal() or not 1 <= int(power) <= MAX_ORDER:
+                raise InputError(f"A power in a formula is 1 to {MAX_ORDER}. For a square, write I(x**2).")
+            total += _most_terms(node.args[0]) ** int(power)
+        elif node.operator.symbol == ".":
+            raise InputError("A formula cannot use '.'. List the columns.")
+        else:
+            sizes = [_most_terms(each) for each in node.args]
+            total += prod(sizes) + (0 if node.operator.symbol == ":" else sum(sizes))
+    return min(total, 1e9)
+
+
+def _factor_text(factor: Any) -> str:
+    if factor.eval_method.value == "lookup":
+        return quote(reveal(factor.expr))
+    text = reveal(factor.expr, "`")
+    Expression(text)
+    return text
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One factor of the formula, with what was learnt about it from the data."""
+
+    text: str
+    columns: tuple[str, ...]
+    levels: tuple[str, ...] | None = None  # of a category, the reference first
+    width: int = 1  # above one for a polynomial or spline basis
+    state: dict[str, tuple[float, ...]] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return self.text.replace("`", "")
+
+    def values(self, frame: pd.DataFrame) -> Floats | Ints:
+        """Numbers, or for a category each row's position in `levels`."""
+        expression = Expression(self.text)
+        if self.levels is None:
+            return _evaluate(expression, self.label, frame, dict(self.state))
+        codes, seen = _categories(expression, self.label, frame, dict(self.state))
+        text = as_text(seen)
+        position = pd.Index(self.levels).get_indexer(text)
+        if (position < 0).any():
+            raise InputError(
+                f"{self.label!r} has levels that the fit never saw ({first_few(text[position < 0])}) in "
+                f"{rows_at_fault(frame, position[codes] < 0)}. Recode them to one of: "
+                f"{first_few(self.levels, 20)}."
+            )
+        return position[codes]
+
+
+def _evaluate(
+    expression: Expression,
+    label: str,
+    frame: pd.DataFrame,
+    state: dict[str, tuple[float, ...]],
+    weights: Floats | None = None,
+) -> Floats:
+    if expression.column is not None:
+        return numbers(frame, expression.column)
+
+    def equals(name: str, text: str) -> Floats:
+        codes, seen = distinct(frame, name)
+        return np.asarray(as_text(seen) == text, dtype=float)[codes]
+
+    values = expression.evaluate(lambda name: numbers(frame, name), equals, state, weights)
+    bad = ~np.isfinite(values)
+    if bad.any():
+        where = rows_at_fault(frame, bad.reshape(len(frame), -1).any(axis=1))
+        raise InputError(
+            f"{label!r} is not a finite number in {where}. Change the transform or these values."
+        )
+    return values
+
+
+def _categories(
+    expression: Expression, label: str, frame: pd.DataFrame, state: dict[str, tuple[float, ...]]
+) -> tuple[Ints, pd.Index]:
+    if expression.column is not None:
+        return distinct(frame, expression.column)
+    return pd.Series(_evaluate(expression, label, frame, state)).factorize()
+
+
+def _learn(text: str, frame: pd.DataFrame, weights: Floats | None) -> Feature:
+    expression = Expression(text)
+    feature = Feature(text, expression.columns)
+    bare = None if expression.column is None else column_of(frame, expression.column)
+    if not expression.category:
+        if bare is None:
+            values = _evaluate(expression, feature.label, frame, feature.state, weights)
+            return replace(feature, width=values.shape[1] if values.ndim > 1 else 1)
+        if holds_numbers(bare):
+            return feature
+        if bare.dtype.kind in "mM":
+            raise InputError(f"Column {feature.label!r} holds times. Make it a number, or wrap it in C().")
+    seen = _categories(expression, feature.label, frame, feature.state)[1]
+    require("factor levels", len(seen), f"the category {feature.label!r} ({first_few(seen, 3)})")
+    ordered = as_text(seen).sort_values() if seen.dtype == object else as_text(seen.sort_values())
+    levels = list(ordered.unique())
+    if expression.reference is not None:
+        reference = as_text(pd.Index([expression.reference]))[0]
+        if reference not in levels:
+            raise unknown(f"reference level of {feature.label}:", reference, levels)
+        levels.sort(key=lambda level: level != reference)
+    return replace(feature, levels=tuple(levels))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns any frame into the design columns of a fit. Its state is plain data."""
+
+    names: tuple[str, ...]
+    terms: tuple[str, ...]  # the formula term behind each design column
+    features: tuple[Feature, ...]
+    products: tuple[tuple[tuple[int, int], ...], ...]  # each column's (feature, level or basis column) pairs
+
+    @property
+    def uses(self) -> dict[str, tuple[str, ...]]:
+        """The data columns that each design column is computed from."""
+        return {
+            name: tuple(dict.fromkeys(c for feature, _ in parts for c in self.features[feature].columns))
+            for name, parts in zip(self.names, self.products, strict=True)
+        }
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every data column that `transform` reads."""
+        return tuple(dict.fromkeys(name for feature in self.features for name in feature.columns))
+
+    def transform(self, frame: pd.DataFrame, order: Ints | None = None) -> Floats:
+        """Rows by design columns, C-contiguous, with the frame's rows taken in `order` if it is given."""
+        values = [feature.values(frame) for feature in self.features]
+        x = np.ones((len(frame) if order is None else len(order), len(self.names)))
+        for start in range(0, len(x), 4096):  # blocks stay in cache while their columns are written
+            block = slice(start, start + 4096)
+            pieces = [each[block if order is None else order[block]] for each in values]
+            for column, parts in zip(x[block].T, self.products, strict=True):
+                for feature, part in parts:
+                    piece = pieces[feature]
+                    if self.features[feature].levels is not None:
+                        column *= piece == part
+                    else:
+                        column *= piece if piece.ndim == 1 else piece[:, part]
+        return x
+
+
+def fit_encoder(
+    formula: str | Formula,
+    frame: pd.DataFrame,
+    *,
+    intercept: bool | None = None,
+    weights: Floats | None = None,
+    cancels: Callable[[str], bool] | None = None,
+) -> Encoder:
+    """Learn levels and transforms from `frame`.
+
+    `intercept=False` leaves the constant to something else, so categories still lose their reference level.
+    `cancels(column)` says that a column is constant within choice sets: `income:mode` then loses a level too.
+    """
+    parsed = parse_formula(formula) if isinstance(formula, str) else formula
+    texts = list(dict.fromkeys(text for term in parsed.terms for text in term))
+    features = tuple(_learn(text, frame, weights) for text in texts)
+    terms = [tuple(map(texts.index, term)) for term in parsed.terms]
+    spanned: list[tuple[int, ...]] = [()] if parsed.intercept or intercept is not None else []
+    for term in terms:
+        if cancels and len(term) > 1 and any(features[k].levels for k in term):
+            margin = tuple(k for k in term if all(map(cancels, features[k].columns)))
+            if margin not in (*terms, *spanned):
+                spanned.append(margin)
+    columns: list[tuple[str, str, tuple[tuple[int, int], ...]]] = []
+    if parsed.intercept if intercept is None else intercept:
+        columns.append((INTERCEPT, INTERCEPT, ()))
+    for term, pieces in zip(terms, _scopes(features, spanned, terms), strict=True):
+        label = ":".join(features[k].label for k in term)
+        for piece in pieces:
+            choices = [_parts(features[k], k, reduced) for k, reduced in piece]
+            require("coefficients", len(columns) + prod(map(len, choices)), f"the formula up to {label!r}")
+            for parts in product(*choices[::-1]):
+                labels, pairs = zip(*parts[::-1], strict=True)
+                columns.append((":".join(labels), label, pairs))
+    names = tuple(name for name, _, _ in columns)
+    if repeated := [name for k, name in enumerate(names) if name in names[:k]]:
+        raise InputError(f"Two terms of the formula are both called {repeated[0]!r}. Rename the column.")
+    return Encoder(names, tuple(c[1] for c in columns), features, tuple(c[2] for c in columns))
+
+
+def _parts(feature: Feature, index: int, reduced: bool) -> list[tuple[str, tuple[int, int]]]:
+    if feature.levels is not None:
+        mark = "T." if reduced else ""
+        return [(f"{feature.label}[{mark}{v}]", (index, k)) for k, v in enumerate(feature.levels)][reduced:]
+    if feature.width == 1:
+        return [(feature.label, (index, 0))]
+    return [(f"{feature.label}[{k + 1}]", (index, k)) for k in range(feature.width)]
+
+
+def _scopes(
+    features: Sequence[Feature], spanned: list[tuple[int, ...]], terms: list[tuple[int, ...]]
+) -> list[list[list[tuple[int, bool]]]]:
+    """For each term, its pieces as (feature, loses its reference level), so that the design has full rank."""
+    categories = {k for k, feature in enumerate(features) if feature.levels is not None}
+    if () in spanned and not any(len(term) > 1 and categories & set(term) for term in terms):
+        return [[[(k, k in categories) for k in term]] for term in terms]
+    import formulaic
+
+    toy = pd.DataFrame({f"f{k}": ["a", "b"] if k in categories else [1.0, 2.0] for k in range(len(features))})
+    written = [":".join(f"f{k}" for k in term) or "1" for term in (*spanned, *terms)]
+    matrix: Any = formulaic.Formula(written, _ordering="none").get_model_matrix(toy, context={})
+    return [
+        [[(int(part.factor.expr[1:]), part.reduced) for part in piece.factors] for piece in term.scoped_terms]
+        for term in matrix.model_spec.structure[len(spanned) :]
+    ]
