@@ -1,0 +1,272 @@
+"""Lays a market, a policy and a run's random numbers out for the replay kernel."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from leadlab.arrays import Floats, Ints
+from leadlab.counterfactuals import kernel
+from leadlab.counterfactuals.kernel import Draw, Policy, Views
+from leadlab.counterfactuals.scenarios import HIDDEN_PRICES, Scenario
+from leadlab.data_schemas.market import Market
+from leadlab.errors import InputError
+from leadlab.estimation.beliefs import Beliefs
+from leadlab.estimation.history import BUDGET, Credits, History, RecentPurchase, UnsoldFlag, recomputed
+from leadlab.estimation.pricing import PriceRule
+from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
+
+AGE_BINS = 12
+_EXACT_SIGNALS = 6  # higher counts share one estimate of the sales that a delay conceals
+
+
+class Replayable(Protocol):
+    """What a replay needs of a fit, or of a simulated market's truth."""
+
+    @property
+    def market(self) -> Market: ...
+    @property
+    def beliefs(self) -> Beliefs: ...
+    @property
+    def price_rule(self) -> PriceRule: ...
+    @property
+    def history(self) -> History: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Sales:
+    """The purchases of one replay, in time order."""
+
+    row: Ints
+    copy: Ints  # of the logged agent, where a policy adds agents
+    rank: Ints  # earlier buyers of the lead
+    choice_set: Ints
+    price: Floats
+    surplus: Floats  # utility above the outside option, at the lead's true count
+    available: Ints  # rows per regime
+    tallies: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Arena:
+    """A market's arrivals and the rules that hold under every policy."""
+
+    market: Market
+    beliefs: Beliefs
+    price_rule: PriceRule
+    history: History
+
+    @classmethod
+    def of(cls, model: Replayable) -> "Arena":
+        return cls(model.market, model.beliefs, model.price_rule, model.history)
+
+    @cached_property
+    def views(self) -> Views:
+        market = self.market
+        budget = np.empty(0) if market.budget is None else self._funds.get(BUDGET, market.budget)
+        oldest = [rule.oldest_set(market) for rule in self.history if isinstance(rule, RecentPurchase)]
+        return Views(
+            _plain(market.starts, np.int64),
+            _plain(market.agent[market.starts[:-1]], np.int32),
+            _plain(market.lead, np.int32),
+            _plain(market.regime, np.uint8),
+            _plain(market.age, np.float64),
+            _plain(market.earlier_row, np.int32),
+            _plain(market.unseen, np.int32),
+            self._horizon(0.0),
+            _plain(self.beliefs.views_to_come(market.age), np.float32),
+            _plain(self.price_rule.list_prices(market), np.float64),
+            _plain(budget, np.float64),
+            _plain(np.reshape(oldest, (len(oldest), market.n_rows)), np.int32),
+            market.n_leads,
+            market.n_agents,
+            int(np.diff(market.starts).max()),
+        )
+
+    def policy(self, scenario: Scenario) -> Policy:
+        market, rule = self.market, self.price_rule
+        if moving := [each.column for each in self.history if each.column in scenario.show_where]:
+            raise InputError(f"show_where of {scenario.name!r} uses {moving[0]!r}, which a replay changes.")
+        lifetime = scenario.lifetime or market.lifetime
+        steps = rule
+        if scenario.price_per_sale is not None:
+            steps = PriceRule.linear(np.full(market.n_regimes, scenario.price_per_sale))
+        counts = slice(None if steps.follows_count else 1)
+        thresholds = range(1, _EXACT_SIGNALS) if scenario.signal is None else scenario.signal
+        partial, none = scenario.partial, np.empty(0)
+        at_ends = self.beliefs.views_to_come(np.array([lifetime, market.lifetime]))
+        return Policy(
+            mode=kernel.HIDE if scenario.hides else kernel.SIGNAL if partial else kernel.DISPLAY,
+            weight=scenario.weight,
+            thresholds=_plain(thresholds, np.int32),
+            exact=scenario.signal is None,
+            shown=_plain(
+                scenario.shown(market.rows) & (market.age >= scenario.show_after) if partial else none, bool
+            ),
+            lagged_horizon=_plain(self._horizon(scenario.delay) if partial else none, np.int32),
+            lagged_unseen=_plain(self._lagged_unseen(scenario.delay) if partial else none, np.int32),
+            age_bin=_plain(self._age_bin if partial else none, np.uint8),
+            priced_count=list(HIDDEN_PRICES).index(scenario.hidden_prices),
+            factor=_plain(steps.factor[:, counts], np.float64),
+            premium=_plain(steps.premium[:, counts], np.float64),
+            discount=_plain(rule.discount, np.float64),
+            discount_age=lifetime - rule.last_hours if rule.discount.any() else np.inf,
+            flag_ages=np.array(
+                [lifetime - each.hours for each in self.history if isinstance(each, UnsoldFlag)]
+            ),
+            price_scale=1 + scenario.price_change,
+            price_per_hour=(1 + scenario.price_change) * scenario.price_per_day / 24,
+            depletes=BUDGET in self._funds,
+            cap=float(scenario.cap or np.inf),
+            lifetime=lifetime if lifetime < market.lifetime else np.inf,
+            traffic=scenario.agents,
+            views_at_birth=float(np.float32(self.beliefs.n0)),
+            views_cut=float(at_ends[0] - at_ends[1]),
+        )
+
+    def run(self, utility: Utility, seed: int, number: int = 0) -> "Run":
+        """Run `number` of `seed`: the same shocks whatever the policy."""
+
+        def slope(column: str) -> float | Floats:
+            return utility.slopes.get(column, 0.0)
+
+        base = utility.base + sum(
+            slope(name) * funds for name, funds in self._funds.items() if name in utility.slopes
+        )
+        if utility.shock_sd:
+            normal = _generator(seed, number, 0).standard_normal(self.market.n_rows, np.float32)
+            base += utility.shock_sd * normal
+        flags = [
+            each.column
+            for kind in (UnsoldFlag, RecentPurchase)
+            for each in self.history
+            if type(each) is kind
+        ]
+        columns = [*map(slope, (PRICE, OBSERVED, FUTURE)), -sum(map(slope, self._funds)), *map(slope, flags)]
+        slopes = np.column_stack(np.broadcast_arrays(*columns))
+        return Run(
+            self,
+            _plain(base, np.float64),
+            _plain(slopes, np.float64),
+            float(utility.repeat_shift),
+            seed,
+            number,
+        )
+
+    def play(
+        self,
+        policy: Policy,
+        draw: Draw,
+        rates: Floats,
+        excess: Floats | None = None,
+        shown: Floats | None = None,
+    ) -> Sales:
+        """One replay at the given beliefs. `shown`, if given, receives each row's count, price and availability."""
+        excess = self.no_excess(policy) if excess is None else excess
+        sales, amounts, available, tallies = kernel.replay_sets(
+            self.views,
+            policy,
+            draw,
+            _plain(rates, np.float64),
+            excess,
+            np.empty((0, 3)) if shown is None else shown,
+        )
+        row, copy, rank, choice_set = sales.T
+        return Sales(
+            row, copy, rank, choice_set, amounts[:, 0], amounts[:, 1] + amounts[:, 2], available, tallies
+        )
+
+    def no_excess(self, policy: Policy) -> Floats:
+        """Beliefs that each count is the least that its signal allows. The last signal is a blank."""
+        return np.zeros((self.market.n_regimes, len(policy.thresholds) + 2, AGE_BINS))
+
+    def replayed(self, policy: Policy, draw: Draw, rates: Floats, excess: Floats | None = None) -> Market:
+        """The market as the log would show it after one replay."""
+        logged, shown = self.market, np.empty((self.market.n_rows, 3))
+        purchased = np.zeros(logged.n_rows, bool)
+        purchased[self.play(policy, draw, rates, excess, shown).row] = True
+        columns = {
+            OBSERVED: shown[:, 0].astype(np.int32),
+            PRICE: shown[:, 1].round(8),
+            "purchased": purchased,
+        }
+        rows = logged.rows.drop(columns=["hired", "purchased_at"], errors="ignore").assign(**columns)
+        market = replace(logged, rows=rows, available=shown[:, 2] > 0)
+        return replace(market, rows=rows.assign(**recomputed(self.history, market, logged)))
+
+    @cached_property
+    def _funds(self) -> dict[str, Floats]:
+        return {rule.column: rule.funds(self.market) for rule in self.history if isinstance(rule, Credits)}
+
+    @cached_property
+    def _age_bin(self) -> Ints:
+        """Bins with equal numbers of views, so they are narrow where counts change fast."""
+        edges = np.quantile(self.market.age, np.arange(1, AGE_BINS) / AGE_BINS)
+        return np.searchsorted(edges, self.market.age).astype(np.uint8)
+
+    def _horizon(self, delay: float) -> Ints:
+        market = self.market
+        decided = np.searchsorted(market.time[market.starts[1:] - 1], market.time - delay, side="right")
+        return np.minimum(decided, market.set_of_row + 1).astype(np.int32)
+
+    def _lagged_unseen(self, delay: float) -> Ints:
+        """Unseen purchases as of the lead's last view at least `delay` hours earlier."""
+        market = self.market
+        if not delay or not market.unseen.any():
+            return market.unseen
+        clock = market.lead * (market.time.max() + delay + 1) + market.time
+        order = np.argsort(clock, kind="stable")
+        position = np.searchsorted(clock[order], clock - delay, side="right") - 1
+        found = (position >= 0) & (market.lead[order[position]] == market.lead)
+        before_log = (market.posted[market.lead] < 0) & (market.age > delay)
+        at_start = np.where(before_log, market.unseen[market.first_row[market.lead]], 0)
+        return np.where(found, market.unseen[order[position]], at_start)
+
+
+class Run:
+    """One draw of the utilities and of every shock, which all policies share."""
+
+    def __init__(
+        self, arena: Arena, base: Floats, slopes: Floats, repeat_shift: float, seed: int, number: int
+    ):
+        self._market, self._utility, self._address = (
+            arena.market,
+            (base, slopes, repeat_shift),
+            (seed, number),
+        )
+        self._key = np.uint64(_generator(seed, number, 1).integers(2**63))
+        self._copies: list[tuple[Floats, Floats, Floats]] = []
+        self.price_slope = float(slopes[:, kernel.ON_PRICE].mean())
+
+    def draw(self, policy: Policy) -> Draw:
+        """With 1.3 times the agents, each has a second copy with probability 0.3, and it has its own shocks."""
+        copies, market = int(np.ceil(policy.traffic)), self._market
+        while len(self._copies) < copies:
+            rng = _generator(*self._address, 2 + len(self._copies))
+            lottery = len(self._copies) + rng.random(market.n_agents)
+            self._copies.append((_gumbel(rng, market.n_rows), _gumbel(rng, market.n_sets), lottery))
+        shock, outside, lottery = (
+            np.stack(parts) if copies > 1 else parts[0][None]
+            for parts in zip(*self._copies[:copies], strict=True)
+        )
+        return Draw(*self._utility, shock, outside, lottery < policy.traffic, self._key)
+
+
+def _generator(seed: int, run: int, stream: int) -> np.random.Generator:
+    # The constant keeps these streams apart from those that draw parameters from the same seed.
+    return np.random.Generator(np.random.SFC64([seed, run, stream, 0x5EED]))
+
+
+def _gumbel(rng: np.random.Generator, size: int) -> Floats:
+    values = rng.random(size, np.float32)
+    values += np.float32(2.0**-26)  # never zero, and too small to round up to one
+    for _ in range(2):
+        np.negative(np.log(values, out=values), out=values)
+    return values
+
+
+def _plain(values: Any, dtype: DTypeLike) -> NDArray[Any]:
+    """One array type, writable and contiguous, so that the kernel is compiled once."""
+    return np.require(values, dtype, ["C", "W"])

@@ -1,0 +1,181 @@
+"""The closing model (Eq. 1.8): a customer hires one of a lead's buyers, or nobody."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from leadlab.arrays import Bools, Floats, Ints
+from leadlab.data_schemas.market import Market
+from leadlab.data_schemas.ordering import earlier_in_group, opens_group
+from leadlab.errors import ConvergenceError, InputError
+from leadlab.estimation.choice import ChoiceFit, fit_choice
+from leadlab.estimation.formula import INTERCEPT, Encoder, Formula, fit_encoder, parse_formula, quote
+from leadlab.estimation.history import BUDGET, find_history
+from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
+
+RANK = "rank_in_buying"
+_LEAST_EVENTS = 5  # hires, and buyers not hired, on each side of a dummy
+_HIRES_PER_TERM = 5
+_MOST_MARKET_TERMS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class HiringOdds:
+    """The buyer at row r who has k buyers ahead is worth x[r] @ theta[:-1] + k * theta[-1] to the customer."""
+
+    x: Floats
+    theta: Floats
+    covariance: Floats
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        return rng.multivariate_normal(self.theta, self.covariance, method="eigh", check_valid="ignore")
+
+    def chances(self, theta: Floats, row: Ints, rank: Ints, lead: Ints) -> Floats:
+        """Each purchase's probability of winning the job."""
+        odds = np.exp(np.minimum(self.x[row] @ theta[:-1] + rank * theta[-1], 600))
+        return np.asarray(odds / (1 + np.bincount(lead, odds)[lead]))
+
+
+@dataclass(frozen=True, eq=False)
+class Closing:
+    """Without enough feedback `choice` is None, and `notes` say why."""
+
+    choice: ChoiceFit | None
+    encoder: Encoder | None
+    table: pd.DataFrame  # Table 1.8: the mean probability of a deal, by market and number of buyers
+    notes: tuple[str, ...]
+
+    def odds(self, market: Market) -> HiringOdds | None:
+        if self.choice is None or self.encoder is None:
+            return None
+        x = dict(zip(self.encoder.names, self.encoder.transform(market.rows).T, strict=True))
+        ones = np.ones(market.n_rows)
+        x |= {INTERCEPT: ones, _market_term(market): ones}
+        used = [name for name in self.choice.params.index if name in x]
+        terms = [*used, RANK]
+        return HiringOdds(
+            np.column_stack([x[name] for name in used]),
+            self.choice.params[terms].to_numpy(),
+            self.choice.covariance.loc[terms, terms].to_numpy(),
+        )
+
+
+def buyers_in_order(market: Market) -> tuple[Ints, Ints]:
+    """The rows with a purchase, by lead and time, and how many buyers were ahead of each."""
+    rows = market.by_time[market.purchased[market.by_time]]
+    rows = rows[np.argsort(market.lead[rows], kind="stable")]
+    ahead = earlier_in_group(np.ones(len(rows), bool), opens_group(market.lead[rows]))
+    return rows, ahead + market.unseen[rows]
+
+
+def fit_closing(markets: Market | Sequence[Market], covariates: str | None = None) -> Closing | None:
+    """Pooled over the leads of all markets whose every buyer reported. None if the log has no `hired`."""
+    markets = [
+        each for each in ([markets] if isinstance(markets, Market) else markets) if "hired" in each.rows
+    ]
+    if not markets:
+        return None
+    formula = _fixed_terms(covariates, markets)
+    traits = pd.concat([each.rows[list(formula.columns)] for each in markets], ignore_index=True)
+    encoder = fit_encoder(formula, traits, intercept=False)
+    parts = [_feedback(market, encoder) for market in markets]
+    frame = pd.concat(parts, keys=range(len(parts)), names=["_market"]).reset_index(level=0)
+    frame["_lead"] = frame.groupby(["_market", "_lead"]).ngroup()
+    hired = frame["_hired"].to_numpy(bool)
+    leads, hires, contested = frame["_lead"].nunique(), int(hired.sum()), int((frame[RANK] == 1).sum())
+    sold = sum(len(np.unique(each.lead[each.purchased])) for each in markets)
+    summary = f"{leads:,} of {sold:,} sold leads have feedback from every buyer, with {hires:,} hires"
+    if min(hires, leads - hires, contested) < _LEAST_EVENTS:
+        return _unavailable(
+            f"{summary} and {contested:,} leads with several buyers. It takes {_LEAST_EVENTS} each of leads with "
+            "a hire, without one, and with several buyers."
+        )
+
+    busiest = sorted(range(len(markets)), key=lambda k: -len(parts[k]))[1 : _MOST_MARKET_TERMS + 1]
+    dummies = {_market_term(markets[k]): (frame["_market"] == k).astype(float) for k in sorted(busiest)}
+    frame = pd.concat([frame, pd.DataFrame(dummies, index=frame.index)], axis=1).reset_index(drop=True)
+    offered, reason = [*dummies, *encoder.names], ""
+    for wanted in (offered, list(dummies), []):
+        terms = _estimable(frame, wanted, hired)
+        if terms and (len(terms) + 2) * _HIRES_PER_TERM > hires:
+            continue
+        try:
+            written = " + ".join(map(quote, [*terms, RANK]))
+            choice = fit_choice(frame, f"`_hired` ~ {written}", situation="_lead", outside=True)
+        except (InputError, ConvergenceError) as error:
+            reason = str(error)
+            continue
+        notes = [f"Closing model: {summary}. They are assumed to be typical of all leads."]
+        if dropped := [name for name in offered if name not in terms]:
+            notes.append(f"The closing model has too little feedback to estimate: {', '.join(dropped[:20])}.")
+        closing = Closing(choice, encoder, pd.DataFrame(), tuple(notes))
+        return replace(closing, table=pd.concat([_by_buyers(closing, m) for m in markets], ignore_index=True))
+    return _unavailable(f"{summary}, and the closing model cannot be fitted to them. {reason}")
+
+
+def _unavailable(reason: str) -> Closing:
+    table = pd.DataFrame(columns=["market", "buyers", "leads", "probability", "std_error"])
+    return Closing(None, None, table, (f"Closed deals are not reported: {reason}",))
+
+
+def _market_term(market: Market) -> str:
+    return f"market[{market.name}]".replace("`", "'")
+
+
+def _fixed_terms(covariates: str | None, markets: Sequence[Market]) -> Formula:
+    """The formula without the terms that a replay moves."""
+    formula = parse_formula(covariates or "1")
+    history = find_history(max(markets, key=lambda each: each.n_rows), formula.columns)
+    moving = {PRICE, OBSERVED, FUTURE, BUDGET, *(rule.column for rule in history)}
+    fixed = (term for term in formula.terms if moving.isdisjoint(Formula(None, (term,), False).columns))
+    return Formula(None, tuple(fixed), intercept=True)
+
+
+def _feedback(market: Market, encoder: Encoder) -> pd.DataFrame:
+    """The buyers of leads on which every buyer reported, and at most one was hired."""
+    rows, rank = buyers_in_order(market)
+    lead, hired = market.lead[rows], market.rows["hired"].take(rows).to_numpy(np.float64, na_value=np.nan)
+    complete = (np.bincount(lead, hired, market.n_leads) <= 1) & (
+        np.bincount(market.lead, market.unseen) == 0
+    )
+    keep = complete[lead]
+    frame = pd.DataFrame(encoder.transform(market.rows.take(rows[keep])), columns=list(encoder.names))
+    return frame.assign(**{"_lead": lead[keep], "_hired": hired[keep], RANK: rank[keep]})
+
+
+def _estimable(frame: pd.DataFrame, terms: list[str], hired: Bools) -> list[str]:
+    """Drop the terms that earlier ones span, and dummies with too few hires or rejections on a side."""
+    basis = np.linalg.qr(np.column_stack([np.ones(len(frame)), frame[RANK]]))[0]
+    kept = []
+    for name in terms:
+        values = frame[name].to_numpy(np.float64)
+        if np.isin(values, (0, 1)).all():
+            cells = np.bincount(2 * values.astype(np.int64) + hired, minlength=4)
+            if cells.min() < _LEAST_EVENTS:
+                continue
+        left = values - basis @ (basis.T @ values)
+        if np.linalg.norm(left) > 1e-7 * np.linalg.norm(values):
+            basis = np.column_stack([basis, left / np.linalg.norm(left)])
+            kept.append(name)
+    return kept
+
+
+def _by_buyers(closing: Closing, market: Market) -> pd.DataFrame:
+    odds, (rows, rank) = closing.odds(market), buyers_in_order(market)
+    assert odds is not None
+    lead = market.lead[rows]
+    chance, buyers = odds.chances(odds.theta, rows, rank, lead), np.bincount(lead)[lead]
+    gradient = (chance * (1 - np.bincount(lead, chance)[lead]))[:, None] * np.column_stack(
+        [odds.x[rows], rank]
+    )
+    records = []
+    for size in np.unique(buyers):
+        among = buyers == size
+        leads = among.sum() // size
+        slope = gradient[among].sum(axis=0) / leads
+        records.append(
+            (market.name, size, leads, chance[among].sum() / leads, np.sqrt(slope @ odds.covariance @ slope))
+        )
+    return pd.DataFrame(records, columns=_unavailable("").table.columns)

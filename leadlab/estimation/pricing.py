@@ -1,0 +1,249 @@
+"""How a lead's price follows its sales: fitted within leads, because across leads cheap ones sell more."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from leadlab.arrays import Bools, Floats, Ints
+from leadlab.data_schemas.market import Market
+from leadlab.data_schemas.ordering import opens_group
+from leadlab.errors import InputError, unknown
+from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
+from leadlab.estimation.plain_settings import number, table
+
+COUNTS = 64  # a rule is tabulated up to this count, and is constant beyond
+_SIGNIFICANT = 4.5  # standard errors; high, because a false rule would move every replayed price
+_FORMS = ("proportional", "additive")
+
+
+@dataclass(frozen=True, eq=False)
+class PriceRule:
+    """price = (list price * factor + premium), less the discount if the lead is unsold in its last hours."""
+
+    factor: Floats  # regimes by counts
+    premium: Floats  # regimes by counts
+    discount: Floats  # per regime, a share of the price
+    last_hours: float = 0.0
+    declared: bool = False
+    explained: float | None = None  # share of the price changes within leads; None if there are none
+
+    @classmethod
+    def linear(
+        cls, per_sale: Floats, form: str = "proportional", discount: float = 0.0, last_hours: float = 0.0
+    ) -> "PriceRule":
+        """Each sale adds `per_sale[regime]`: a share of the list price, or an amount if additive."""
+        rise = np.outer(per_sale, np.arange(COUNTS))
+        factor, premium = (1 + rise, 0 * rise) if form == "proportional" else (1 + 0 * rise, rise)
+        return cls(np.maximum(factor, 0), premium, np.full(len(rise), float(discount)), last_hours, True)
+
+    @property
+    def follows_count(self) -> bool:
+        return bool((self.factor != 1).any() or self.premium.any())
+
+    @property
+    def flat(self) -> bool:
+        return not (self.follows_count or self.discount.any())
+
+    def prices(self, list_prices: Floats, regime: Ints, count: Ints, age: Floats, lifetime: float) -> Floats:
+        factor, premium, kept = self._terms(regime, count, age, lifetime)
+        return np.asarray(np.maximum(list_prices * factor + premium, 0) * kept)
+
+    def list_prices(self, market: Market) -> Floats:
+        """Each row's price at count zero, undiscounted. At the logged count it gives back the logged price."""
+        if self.flat:
+            return market.price
+        factor, premium, kept = self._terms(market.regime, market.count, market.age, market.lifetime)
+        if not factor.all():
+            raise InputError("The price rule makes leads free at counts that the log holds. Raise per_sale.")
+        return np.asarray((market.price / kept - premium) / factor)
+
+    def describe(self) -> tuple[str, ...]:
+        source = "as declared" if self.declared else "fitted within leads"
+        lines = []
+        for regime, (factor, premium) in enumerate(zip(self.factor, self.premium, strict=True)):
+            parts = []
+            if (factor != 1).any():
+                parts.append(f"{factor[1] - 1:+.1%} after one sale and {factor[2] - 1:+.1%} after two")
+            if premium.any():
+                parts.append(f"{premium[1]:+.4g} after one sale and {premium[2]:+.4g} after two")
+            if self.discount[regime]:
+                parts.append(f"{-self.discount[regime]:+.1%} if unsold in the last {self.last_hours:g} hours")
+            if parts:
+                lines.append(f"Price in regime {regime} ({source}): {'; '.join(parts)}.")
+        lines = lines or [f"Price does not depend on a lead's sales ({source})."]
+        if self.explained is not None and not self.flat:
+            lines.append(f"The price rule explains {self.explained:.1%} of the price changes within leads.")
+        return tuple(lines)
+
+    def _terms(
+        self, regime: Ints, count: Ints, age: Floats, lifetime: float
+    ) -> tuple[Floats, Floats, Floats]:
+        cell = regime * COUNTS + np.minimum(count, COUNTS - 1)
+        kept = 1 - self.discount[regime] * late_and_unsold(count, age, lifetime, self.last_hours)
+        return self.factor.ravel()[cell], self.premium.ravel()[cell], kept
+
+
+def read_price_rule(declared: Mapping[str, Any], regimes: int) -> PriceRule:
+    """A user's rule, such as {"per_sale": [0, 0.1], "discount": 0.3, "last_hours": 6}."""
+    settings = table("price_rule", declared, ("per_sale", "form", "discount", "last_hours"))
+    form, given = settings.get("form", _FORMS[0]), settings.get("per_sale", 0.0)
+    if form not in _FORMS:
+        raise unknown("form of price_rule", form, _FORMS)
+    steps = list(given) if isinstance(given, list | tuple) else [given] * regimes
+    if len(steps) != regimes:
+        raise InputError(
+            f"per_sale in price_rule has {len(steps)} values. Give one, or {regimes}: one a regime."
+        )
+    per_sale = np.array([number("per_sale in price_rule", step) for step in steps])
+    discount = number("discount in price_rule", settings.get("discount", 0), least=0, most=0.99)
+    hours = number("last_hours in price_rule", settings.get("last_hours"), above=0) if discount else 0.0
+    return PriceRule.linear(per_sale, form, discount, hours)
+
+
+def fit_price_rule(
+    market: Market, history: History = (), declared: Mapping[str, Any] | None = None
+) -> PriceRule:
+    """The user's rule, or the one that consecutive views of the same lead reveal."""
+    pairs = _Pairs.of(market)
+    change = market.price[pairs.after] - market.price[pairs.before]
+    if declared is not None:
+        rule = read_price_rule(declared, market.n_regimes)
+    else:
+        rule = replace(PriceRule.linear(np.zeros(market.n_regimes)), declared=False)
+        if change.any():
+            rule = _with_steps(_with_discount(rule, market, pairs, history), market, pairs)
+    if not change.any():
+        return rule
+    listed = rule.list_prices(market)
+    left = np.sum((listed[pairs.after] - listed[pairs.before]) ** 2) / np.sum(change**2)
+    return replace(rule, explained=float(max(1 - left, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Pairs:
+    """Consecutive views of one lead in one regime."""
+
+    before: Ints
+    after: Ints
+
+    @classmethod
+    def of(cls, market: Market) -> "_Pairs":
+        # A view that sold was often a cheap one, and the return to the usual price would pass for a rise.
+        rows = market.by_time[(~market.purchased & (market.price > 0))[market.by_time]]
+        rows = rows[np.argsort(market.lead[rows], kind="stable")]
+        follows = np.flatnonzero(~opens_group(market.lead[rows], market.regime[rows]))
+        return cls(rows[follows - 1], rows[follows])
+
+    def where(self, keep: Bools) -> "_Pairs":
+        return _Pairs(self.before[keep], self.after[keep])
+
+    def change(self, values: Floats | Ints) -> Floats:
+        return np.asarray(values[self.after] - values[self.before])
+
+    def net_change(self, values: Floats, age: Floats, quiet: "_Pairs") -> Floats:
+        """The change, less the drift with age that `quiet` pairs show."""
+        drift = quiet.change(values).sum() / max(quiet.change(age).sum(), 1e-9)
+        return np.asarray(self.change(values) - drift * self.change(age))
+
+
+def _typical(changes: Floats) -> tuple[float, float]:
+    """A trimmed mean and its standard error: exact when most changes agree, and efficient under noise."""
+    if len(changes) < 3:
+        return 0.0, np.inf
+    ordered, cut = np.sort(changes), len(changes) // 5
+    middle = ordered[cut : len(ordered) - cut]
+    spread = np.clip(ordered, middle[0], middle[-1]).std(ddof=1)
+    small_sample = 1 + 8 / (len(middle) - 1)  # Student's tail at the level of _SIGNIFICANT, roughly
+    return float(middle.mean()), float(small_sample * spread * np.sqrt(len(ordered)) / len(middle))
+
+
+def _is_real(change: float, error: float) -> bool:
+    return abs(change) > max(_SIGNIFICANT * error, 1e-9)
+
+
+def _with_discount(rule: PriceRule, market: Market, pairs: _Pairs, history: History) -> PriceRule:
+    log_price = np.log(np.maximum(market.price, 1e-300))
+    steady = pairs.where(pairs.change(market.count) == 0)
+    unsold = market.count[steady.after] == 0
+    flags = [each.hours for each in history if isinstance(each, UnsoldFlag) and each.hours < market.lifetime]
+    for hours in (*flags, _sharpest_fall(market, steady.where(unsold), log_price)):
+        start = market.lifetime - hours
+        crosses = (market.age[steady.before] < start) & (market.age[steady.after] >= start)
+        change = steady.net_change(log_price, market.age, steady.where(~crosses))
+        fall, error = _typical(change[crosses & unsold])
+        # A fall that sold leads share is a price by age, which no purchase changes.
+        shared, shared_error = _typical(change[crosses & ~unsold])
+        if not _is_real(shared, shared_error):
+            shared = shared_error = 0.0
+        falls = np.full(market.n_regimes, fall - shared if fall < shared else 0.0)
+        if not _is_real(falls[0], np.hypot(error, shared_error)):
+            falls[:] = 0
+        for regime in range(market.n_regimes):
+            own, error = _typical(change[crosses & unsold & (market.regime[steady.after] == regime)])
+            if _is_real(own - shared - falls[regime], np.hypot(error, shared_error)):
+                falls[regime] = min(own - shared, 0)
+        if (discount := np.round(-np.expm1(falls), 3)).any():
+            return replace(rule, discount=discount + 0.0, last_hours=hours)
+    return rule
+
+
+def _sharpest_fall(market: Market, unsold: _Pairs, log_price: Floats) -> float:
+    """The hours left, on a half-hour grid, at which the prices of unsold leads fall most clearly."""
+    grid = market.lifetime - np.arange(int(min(2 * market.lifetime, 20_000)), 0, -1) / 2
+    first, last = (
+        np.searchsorted(grid, market.age[rows], side="right") for rows in (unsold.before, unsold.after)
+    )
+
+    def crossing(weights: Floats) -> Floats:
+        size = len(grid) + 1
+        return np.cumsum(np.bincount(first, weights, size) - np.bincount(last, weights, size))[:-1]
+
+    score = crossing(unsold.change(log_price)) / np.sqrt(np.maximum(crossing(np.ones(len(first))), 1))
+    return float(market.lifetime - grid[np.argmin(score)]) if len(grid) else 0.0
+
+
+def _with_steps(rule: PriceRule, market: Market, pairs: _Pairs) -> PriceRule:
+    price = np.maximum(rule.list_prices(market), 1e-300)
+    log_price = np.log(price)
+    factor, premium = rule.factor.copy(), rule.premium.copy()
+    for regime in range(market.n_regimes):
+        own = pairs.where(market.regime[pairs.after] == regime)
+        sales = own.change(market.count)
+        quiet, sold = own.where(sales == 0), own.where((sales == 1) & (market.count[own.after] < COUNTS))
+        count = market.count[sold.before]
+        amounts, ratios = (sold.net_change(values, market.age, quiet) for values in (price, log_price))
+        by_amount, by_ratio = _steps(amounts, count), _steps(ratios, count)
+        if not (len(by_amount) and len(by_ratio)):
+            continue
+        premiums, factors = _extended(np.r_[0, np.cumsum(by_amount)]), _factors(by_ratio)
+        missed_by_ratio = price[sold.before] * (np.exp(ratios) - factors[count + 1] / factors[count])
+        if np.abs(missed_by_ratio).sum() <= np.abs(amounts - np.diff(premiums)[count]).sum():
+            factor[regime] = factors
+        else:
+            premium[regime] = premiums
+    return replace(rule, factor=factor, premium=premium)
+
+
+def _steps(changes: Floats, count: Ints) -> Floats:
+    """The change from each count to the next, as far as the data measure it. Empty if prices are flat."""
+    pooled, pooled_error = _typical(changes)
+    each = [_typical(changes[count == k]) for k in range(count.max(initial=0) + 1)]
+    clear = [abs(step) for step, error in [(pooled, pooled_error), *each] if _is_real(step, error)]
+    if not clear:
+        return np.empty(0)
+    measured = [error <= 0.15 * max(clear) for _, error in each]
+    last = max((k for k in range(len(each)) if measured[k]), default=0)
+    return np.array([each[k][0] if measured[k] else pooled for k in range(last + 1)])
+
+
+def _extended(levels: Floats) -> Floats:
+    """Beyond the counts that were measured, the last step repeats."""
+    return np.r_[levels, levels[-1] + (levels[-1] - levels[-2]) * np.arange(1, COUNTS - len(levels) + 1)]
+
+
+def _factors(log_steps: Floats) -> Floats:
+    """Rising prices go on in equal amounts, and falling ones in equal ratios so as to stay positive."""
+    levels = np.r_[0, np.cumsum(log_steps)]
+    return _extended(np.exp(levels)) if log_steps[-1] >= 0 else np.exp(_extended(levels))
