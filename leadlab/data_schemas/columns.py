@@ -26,6 +26,7 @@ from leadlab.data_schemas.times import read_times
 from leadlab.errors import InputError, unknown
 
 TABLES = ("views", "leads", "agents", "purchases", "hires")
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,7 @@ def _converted(column: pd.Series, kind: str | None) -> Parsed:
     if column.dtype == "category" and kind is None:
         return column, []
     if kind == "label" or is_text(column):
-        if pd.api.types.infer_dtype(column) in ("integer", "floating", "decimal", "boolean") and kind is None:
+        if pd.api.types.infer_dtype(column) in _NUMERIC_OBJECTS and kind is None:
             return _floats(column), []
         return as_labels(Spellings(column)), []
     if column.dtype.kind in "biuf":

@@ -191,7 +191,9 @@ def intervention_dates(dates: Dates) -> tuple[pd.Timestamp, ...]:
             stamp = pd.Timestamp(
                 each if isinstance(each, date | np.datetime64) else datetime.fromisoformat(each)
             )
-            parsed.append(stamp.as_unit("ns").as_unit("us"))
+            if not 1900 < stamp.year < 2200:
+                raise ValueError(stamp)
+            parsed.append(stamp.as_unit("us"))
         except (ValueError, TypeError, AttributeError):
             raise InputError(
                 f"The intervention {each!r} is not a date. Write it like 2022-03-21 or 2022-03-21 14:30."
