@@ -20,6 +20,11 @@ LIMITS: dict[str, tuple[int, str]] = {
     "replicates": (100_000, "A few hundred replicates are enough for most purposes."),
     "scenarios": (10_000, "Compare fewer policies at a time."),
     "interventions": (100, "Keep the dates on which pricing changed most."),
+    "learned features": (1_000, "Keep the features that decisions depend on."),
+    "compared values": (500_000_000, "Learn from a sample of the choices, or use fewer features."),
+    "actions": (100, "Group similar actions."),
+    "grid points": (100_000, "Average the curves over a coarser grid."),
+    "spline degrees": (500, "A few dozen are enough for most functions."),
     "study file bytes": (1_000_000, "Check that this is a study file and not data."),
 }
 

@@ -1,0 +1,1 @@
+"""Contextual inverse optimization: learn what an expert values from their choices."""

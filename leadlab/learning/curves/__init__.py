@@ -1,0 +1,1 @@
+"""Statistical inverse problems: estimate a function that is seen only through integrals."""
