@@ -1,12 +1,15 @@
 """The log-likelihood, by integrating its slope as the spreads shrink from their estimates to zero."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from leadlab.arrays import Floats
-from leadlab.estimation.integrated.model import Model
+from leadlab.estimation.integrated.model import Model, latent_of
 from leadlab.estimation.integrated.newton import error_of_mean
 from leadlab.estimation.integrated.sampler import Sampler
 from leadlab.estimation.logit import probabilities
+from leadlab.estimation.problem import GroupValues, Problem
 from leadlab.progress import step
 from leadlab.threads import serial_blas
 
@@ -15,8 +18,11 @@ _TARGET_ERROR = 0.1
 _MOST_SWEEPS = 1_200  # at each node
 
 
-def log_likelihood(model: Model, theta: Floats, latent: Floats, seed: int) -> tuple[float, float]:
-    """The value and its Monte Carlo error."""
+def log_likelihood(
+    problem: Problem, theta: Floats, groups: Sequence[GroupValues], seed: int = 0
+) -> tuple[float, float]:
+    """The value and its Monte Carlo error. `groups` are those of the random blocks, then the absorbed ones."""
+    model, latent = Model(problem), latent_of(groups)
     spreads = np.where(np.arange(len(theta)) >= model.columns, theta, 0.0)
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     # Squaring crowds the nodes near zero, where groups with much data make the slope peak.

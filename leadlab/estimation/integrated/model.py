@@ -1,5 +1,6 @@
 """A problem's latent values laid out as cells: each random block's u, then each absorbed factor's effects."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,13 @@ import numpy as np
 from leadlab.arrays import Floats, Ints
 from leadlab.estimation.curvature import Cells
 from leadlab.estimation.mixed.tastes import Tastes, fixed_part, tastes_of
-from leadlab.estimation.problem import Problem, RandomBlock
+from leadlab.estimation.problem import GroupValues, Problem, RandomBlock
+
+_NEVER = -50.0  # stands in for the effect of a level that is never chosen
+
+
+def latent_of(groups: Sequence[GroupValues]) -> Floats:
+    return np.maximum(np.concatenate([np.empty(0), *(values.mean.ravel() for values in groups)]), _NEVER)
 
 
 @dataclass(frozen=True, eq=False)

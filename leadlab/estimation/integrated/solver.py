@@ -1,7 +1,5 @@
 """Newton's method on Monte Carlo scores, stopped by its own Monte Carlo error."""
 
-from functools import cache
-
 import numpy as np
 
 from leadlab import progress
@@ -9,7 +7,7 @@ from leadlab.arrays import Floats, Ints
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.integrated.chain import averages_of
 from leadlab.estimation.integrated.evidence import log_likelihood
-from leadlab.estimation.integrated.model import Model
+from leadlab.estimation.integrated.model import Model, latent_of
 from leadlab.estimation.integrated.newton import Newton, newton_step
 from leadlab.estimation.integrated.sampler import Sampler
 from leadlab.estimation.logit import solve_logit
@@ -23,7 +21,6 @@ _NEAR = 0.5  # a last Newton step this short, in standard errors, needs no new d
 _LEAST_SWEEPS = 256
 _MOST_SWEEPS = 20_000
 _MOST_MOVES = 80
-_NEVER = -50.0  # stands in for the effect of a level that is never chosen
 
 
 def solve_integrated(problem: Problem, seed: int = 0, tolerance: float = TOLERANCE) -> Solution:
@@ -31,8 +28,9 @@ def solve_integrated(problem: Problem, seed: int = 0, tolerance: float = TOLERAN
     with serial_blas(), progress.step("Integrating out the effects") as advance:
         model, plain = Model(problem), solve_logit(problem, tolerance=1.0)
         theta = starting_values(problem, plain.theta)
-        effects = [np.maximum(values.mean.ravel(), _NEVER) for values in plain.absorbed]
-        sampler = Sampler(model, theta, np.concatenate([np.zeros(model.absorbed.start), *effects]), seed)
+        sampler = Sampler(
+            model, theta, np.concatenate([np.zeros(model.absorbed.start), latent_of(plain.absorbed)]), seed
+        )
         reach = _reach(model, theta)
         sweeps, moves, near_moves = 8 * sampler.patience, 0, 0
         while True:
@@ -172,10 +170,8 @@ def _solution(
             np.add.at(totals, _cluster_of_groups(block.tastes.block.groups, clusters), by_group)
         return np.asarray(totals * signs)
 
-    @cache
     def loglik() -> float:
-        value, diagnostics["loglik_error"] = log_likelihood(model, theta, mean, seed)
-        return value
+        return log_likelihood(problem, theta * signs, [*random, *absorbed], seed)[0]
 
     information = newton.information * np.outer(signs, signs)
     method = "maximum likelihood with the effects integrated out (Markov chain Monte Carlo)"

@@ -1,0 +1,64 @@
+"""The error of the belief steps, as an earlier step of the utility's covariance."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from leadlab.arrays import Floats, Ints
+from leadlab.data_schemas.market import Market
+from leadlab.estimation.beliefs import Beliefs
+from leadlab.estimation.covariance import Step
+from leadlab.estimation.formula import INTERCEPT
+from leadlab.estimation.problem import Problem, Solution
+from leadlab.estimation.utility import FUTURE
+
+_BY_AGE = "beliefs(future competition by age)"
+
+
+def _future_in(regime: int) -> str:
+    return f"beliefs(future competition in regime {regime})"
+
+
+def _dummy(regime: int) -> str:
+    return f"beliefs(regime {regime})"
+
+
+def with_belief_columns(problem: Problem, market: Market, source: Ints) -> Problem:
+    """Held columns for the ways in which beliefs move the utility, and in which choices move P."""
+    rows, width, regimes = *problem.x.shape, market.n_regimes
+    x = np.empty((rows, width + 2 * regimes))
+    x[:, :width] = problem.x
+    future, regime = problem.x[:, problem.names.index(FUTURE)].copy(), market.regime[source]
+    x[:, width] = future * market.age[source]
+    for r in range(regimes):
+        x[:, width + 1 + r] = future * (regime == r)
+        if r:
+            x[:, width + regimes + r] = regime == r
+    names = (_BY_AGE, *map(_future_in, range(regimes)), *map(_dummy, range(1, regimes)))
+    return replace(problem, x=x, names=(*problem.names, *names), held=problem.held + len(names))
+
+
+def belief_step(
+    problem: Problem, solution: Solution, market: Market, source: Ints, beliefs: Beliefs, weight: float
+) -> Step:
+    """The step estimates log n0, log decay and each log P. `weight` is the coefficient of future competition.
+
+    By Definition 1, the error of P is the mean of (purchase - probability), so it is correlated with the score.
+    """
+    regimes = market.n_regimes
+    unit = np.eye(2 + regimes)
+    regime = market.regime[source]
+    sales = np.maximum(np.bincount(regime, problem.purchases, regimes), 1.0)
+    inside: Floats = np.add.reduceat(solution.fitted, problem.starts[:-1])
+    covariance = np.zeros_like(unit)
+    covariance[:2, :2] = beliefs.curve_covariance
+    covariance[2:, 2:] = np.diag(
+        np.bincount(regime[problem.starts[:-1]], inside * (1 - inside), regimes) / sales**2
+    )
+    shifts = {_BY_AGE: weight * unit[1]} | {
+        _future_in(r): weight * (unit[0] + unit[2 + r]) for r in range(regimes)
+    }
+    outcomes = {_dummy(r): unit[2 + r] / sales[r] - unit[2] / sales[0] for r in range(1, regimes)}
+    if INTERCEPT in problem.names:
+        outcomes[INTERCEPT] = unit[2] / sales[0]
+    return Step(covariance, shifts, outcomes)

@@ -1,0 +1,114 @@
+"""A market as long-format choice data: the columns that the model adds, and the sets that agents chose from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from leadlab.arrays import Ints
+from leadlab.data_schemas.market import Market
+from leadlab.data_schemas.ordering import earlier_in_group, opens_group
+from leadlab.errors import InputError, unknown
+from leadlab.estimation.beliefs import Beliefs
+from leadlab.estimation.history import BUDGET, History, UnsoldFlag
+from leadlab.estimation.marketplace.groups import thesis_groups
+from leadlab.estimation.marketplace.quality import LIST_PRICE, POPULARITY
+from leadlab.estimation.marketplace.settings import MarketSettings
+from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
+
+WEEKDAY, REPEAT = "weekday", "repeat_purchase"
+DERIVED = (OBSERVED, FUTURE, WEEKDAY, "age", "regime")  # a formula may use these though the log lacks them
+_RESERVED = (FUTURE, REPEAT, LIST_PRICE, POPULARITY, "choice_set", "lead_group", "agent_group")
+_DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+
+def _logged_columns(settings: MarketSettings, present: pd.Index) -> list[str]:
+    """The log's columns that the settings use."""
+    used = settings.columns
+    for name in used:
+        if name in _RESERVED and name in present:
+            raise InputError(
+                f"The model computes a column called {name!r}, and the log has one too. Rename it."
+            )
+        if name not in present and name not in DERIVED:
+            raise unknown("column", name, [*present, *DERIVED])
+    return [name for name in used if name in present]
+
+
+def view_frame(market: Market, beliefs: Beliefs, settings: MarketSettings, history: History) -> pd.DataFrame:
+    """One row per row of the market."""
+    logged = _logged_columns(settings, market.rows.columns)
+    frame = market.rows[list(dict.fromkeys(["agent_id", "lead_id", PRICE, OBSERVED, *logged]))].copy(
+        deep=False
+    )
+    frame[FUTURE] = beliefs.future_competition(market.age, market.regime)
+    used = settings.columns
+    if WEEKDAY not in frame and (settings.weekdays or WEEKDAY in used):
+        frame[WEEKDAY] = _weekdays(market)
+    for name, values in (("age", market.age), ("regime", market.regime)):
+        if name in used and name not in frame:
+            frame[name] = values
+    for rule in history:
+        if rule.column in frame and not isinstance(rule, UnsoldFlag):
+            frame[rule.column] = frame[rule.column].to_numpy()[_up_to_purchase(market)]
+    if settings.estimator == "thesis":
+        for factor in thesis_groups(market, settings.min_views):
+            frame[factor.name] = pd.Categorical.from_codes(factor.codes, factor.levels)
+    frame[REPEAT] = np.int8(0)
+    return frame
+
+
+def _weekdays(market: Market) -> pd.Categorical:
+    """A day with no purchase would have an effect of minus infinity, so it joins the reference day."""
+    day = (market.day + 3) % 7
+    sold = np.bincount(day, market.purchased, 7) > 0
+    codes = np.where(sold, np.cumsum(sold) - 1, 0).astype(np.int8)
+    return pd.Categorical.from_codes(codes[day], pd.Index(_DAYS)[sold])
+
+
+def _up_to_purchase(market: Market) -> Ints:
+    """Each row, or its set's first purchase if that came before: an agent's state after it would leak it."""
+    after = earlier_in_group(market.purchased, opens_group(market.set_of_row)) > 0
+    return np.maximum.accumulate(np.where(after, 0, np.arange(market.n_rows)))
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """Rows of the choice data, sorted by set. The first round holds every option of every agent-day."""
+
+    source: Ints  # rows of the market
+    sets: Ints
+    chosen: Ints
+    first_round: int  # how many rows it has
+
+    def frame(self, views: pd.DataFrame, again: bool) -> pd.DataFrame:
+        whole = len(self.source) == self.first_round == len(views)
+        frame = views if whole else views.take(self.source).reset_index(drop=True)
+        repeat = (np.arange(len(frame)) >= self.first_round) & again
+        return frame.assign(choice_set=self.sets, purchased=self.chosen, **{REPEAT: repeat.astype(np.int8)})
+
+
+def choices_of(market: Market, thesis: bool, history: History) -> Choices:
+    """Several purchases in a day are rounds, in the order of their views.
+
+    By default a buyer chooses again among the remaining leads, until the outside option. If nobody ever buys twice,
+    there is one round. The thesis repeats the whole set once for each purchase.
+    """
+    rank = earlier_in_group(market.purchased, opens_group(market.set_of_row))
+    bought = np.bincount(market.set_of_row[market.purchased], minlength=market.n_sets)
+    rounds = np.maximum(bought, 1) if thesis or bought.max() < 2 else bought + 1
+    budget = market.budget if any(rule.column == BUDGET for rule in history) and not thesis else None
+    spent = np.zeros(market.n_sets)
+    rows, parts = np.flatnonzero(market.available).astype(np.int32), []
+    for turn in range(rounds.max()):
+        sets = market.set_of_row[rows]
+        chosen = market.purchased[rows] & (rank[rows] == turn)
+        offered: slice | Ints = slice(None)
+        if budget is not None and turn:
+            left = np.minimum(budget[rows], budget[market.starts[sets]] - spent[sets])
+            offered = np.flatnonzero(chosen | (market.price[rows] <= left))
+        parts.append((rows[offered], (sets + turn * market.n_sets)[offered], chosen[offered].astype(np.int8)))
+        spent[sets[chosen]] += market.price[rows[chosen]]
+        rows = rows[(rounds[sets] > turn + 1) & (thesis | ~chosen)]
+    source, sets, chosen = map(np.concatenate, zip(*parts, strict=True))
+    return Choices(source, sets, chosen, len(parts[0][0]))

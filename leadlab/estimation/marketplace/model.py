@@ -1,0 +1,156 @@
+"""The marketplace utility, handed to the choice engine."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from leadlab.arrays import Bools
+from leadlab.data_schemas.market import Market
+from leadlab.errors import IdentificationError
+from leadlab.estimation.beliefs import Beliefs
+from leadlab.estimation.choice import choose_errors, collect_fit, first_stage
+from leadlab.estimation.design import Design, build_design
+from leadlab.estimation.formula import Encoder
+from leadlab.estimation.identification import check_identified, explain_failure
+from leadlab.estimation.marketplace.belief_errors import belief_step, with_belief_columns
+from leadlab.estimation.marketplace.frame import REPEAT, Choices
+from leadlab.estimation.marketplace.groups import id_levels
+from leadlab.estimation.marketplace.quality import explained_covariance
+from leadlab.estimation.marketplace.result import SHOCK
+from leadlab.estimation.marketplace.settings import MarketSettings
+from leadlab.estimation.marketplace.unseen import Gaps, solve_with_unseen
+from leadlab.estimation.mixed.options import MixedOptions
+from leadlab.estimation.pricing import PriceRule
+from leadlab.estimation.problem import Factor, RandomBlock, Solution
+from leadlab.estimation.results import labelled
+from leadlab.estimation.results_choice import ChoiceFit
+from leadlab.estimation.results_spreads import natural_terms
+from leadlab.estimation.shock import solve_with_shock
+from leadlab.estimation.solve import check_errors_available, solve
+from leadlab.estimation.utility import FUTURE, OBSERVED
+
+
+@dataclass(frozen=True, eq=False)
+class MarketModel:
+    market: Market
+    settings: MarketSettings
+    beliefs: Beliefs
+    price_rule: PriceRule
+    views: pd.DataFrame
+    choices: Choices
+    frame: pd.DataFrame
+    formula: str
+
+    def with_thesis_instruments(self) -> "MarketModel":
+        """The count, instrumented by the regime, the remaining life and their product."""
+        market, source = self.market, self.choices.source
+        left = market.lifetime - market.age[source]
+        columns = {"remaining_life": left}
+        for regime in range(1, market.n_regimes):
+            name = "after_intervention" + (f"_{regime}" if market.n_regimes > 2 else "")
+            after = (market.regime[source] == regime).astype(np.float64)
+            columns |= {name: after, f"{name}_remaining_life": after * left}
+        settings = replace(
+            self.settings, control_function=False, endogenous=(OBSERVED,), instruments=tuple(columns)
+        )
+        return replace(self, settings=settings, frame=self.frame.assign(**columns))
+
+    def fit(self) -> ChoiceFit:
+        market, settings, source = self.market, self.settings, self.choices.source
+        spec, options = settings.specification(self.formula), MixedOptions(seed=settings.seed)
+        design = self._with_own_groups(build_design(self.frame, spec))
+        errors = choose_errors(self.frame, spec, design)
+        check_errors_available(design.problem, errors)
+        cautions = check_identified(replace(design.problem, absorbed=()), errors)
+        controls = instruments = None
+        if spec.endogenous:
+            # Grouped effects follow from purchases, so a first stage that absorbed them would leak each choice.
+            controls, instruments = first_stage(self.frame, spec, design, errors, absorb=False)
+            design = replace(design, problem=controls.problem)
+        problem = with_belief_columns(design.problem, market, source)
+        if settings.estimator == "thesis" and settings.shock:
+            rows = Factor(SHOCK, np.arange(len(source), dtype=np.int32), pd.RangeIndex(len(source)))
+            problem = replace(problem, blocks=(RandomBlock(rows),))
+        design = replace(design, problem=problem, notes=(*design.notes, *cautions))
+        solution = self._solve(design, options)
+        terms, values, _ = natural_terms(
+            solution.theta, np.eye(problem.n_theta), problem.names, problem.blocks
+        )
+        step = belief_step(problem, solution, market, source, self.beliefs, values[terms.index(FUTURE)])
+        return collect_fit(
+            design, solution, spec, options, errors, steps=[step], controls=controls, instruments=instruments,
+            frame=self.frame,
+        )  # fmt: skip
+
+    def _with_own_groups(self, design: Design) -> Design:
+        """Groups numbered as the market numbers them, so that a replay can look them up."""
+        market, source = self.market, self.choices.source
+
+        def own(factor: Factor) -> Factor:
+            if factor.name in ("lead_id", "agent_id"):
+                codes = market.lead if factor.name == "lead_id" else market.agent
+                return Factor(factor.name, codes[source], id_levels(market, factor.name, codes))
+            column = self.frame[factor.name].cat
+            return Factor(factor.name, column.codes.to_numpy(np.int32), column.categories)
+
+        blocks = tuple(replace(block, groups=own(block.groups)) for block in design.problem.blocks)
+        problem = replace(design.problem, blocks=blocks, absorbed=tuple(map(own, design.problem.absorbed)))
+        return replace(design, problem=problem)
+
+    def _solve(self, design: Design, options: MixedOptions) -> Solution:
+        problem, settings = design.problem, self.settings
+        if settings.estimator != "integrated" and not (problem.absorbed and problem.blocks):
+            return solve(problem, options)
+        try:
+            if settings.estimator == "thesis":
+                return solve_with_shock(problem, settings.seed)
+            trials = (None, None)
+            if settings.unseen_buyers and self.market.unseen.any():
+                x, list_prices = (
+                    problem.x[:, : len(design.encoder.names)],
+                    self.price_rule.list_prices(self.market),
+                )
+                lead_level = self.lead_level(design.encoder)
+                typical = x[: self.choices.first_round].mean(axis=0)
+                trials = Gaps(
+                    self.market, self.beliefs, design.encoder, self.views, list_prices, lead_level, typical
+                ).trials()
+            return solve_with_unseen(problem, *trials, settings.seed, settings.tolerance)
+        except IdentificationError:
+            explain_failure(problem)
+            raise
+
+    def lead_level(self, encoder: Encoder) -> Bools:
+        """Design columns whose data never change within a lead."""
+        first = self.market.first_row[self.market.lead]
+
+        def constant(name: str) -> bool:
+            column = self.views[name]
+            values = (
+                column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
+            ).to_numpy()
+            return bool((values[first[:1000]] == values[:1000]).all() and (values[first] == values).all())
+
+        steady = {name for name in encoder.columns if name != REPEAT and constant(name)}
+        return np.array([set(columns) <= steady for columns in encoder.uses.values()])
+
+    def reported(self, choice: ChoiceFit, means: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
+        """The engine's terms, with the spread of leads raised by the part that the Mundlak terms explain."""
+        if not len(means.columns):
+            return choice.params, choice.covariance
+        encoder, terms = choice.encoder, list(choice.params.index)
+        others = self.lead_level(encoder) & ~np.isin(encoder.names, means.columns)
+        explained = explained_covariance(
+            means, encoder.transform(self.views.take(self.market.first_row))[:, others]
+        )
+        values, slopes, spread = (
+            choice.params.to_numpy(copy=True),
+            [terms.index(n) for n in means],
+            terms.index("sd(lead_id)"),
+        )
+        total = np.sqrt(values[spread] ** 2 + values[slopes] @ explained @ values[slopes])
+        jacobian = np.eye(len(terms))
+        jacobian[spread, [spread, *slopes]] = np.r_[values[spread], explained @ values[slopes]] / total
+        values[spread] = total
+        return labelled(terms, values, jacobian @ np.nan_to_num(choice.covariance.to_numpy()) @ jacobian.T)
