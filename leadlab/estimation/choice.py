@@ -11,20 +11,19 @@ from leadlab.arrays import Floats
 from leadlab.estimation.control_function import Controls, add_controls, endogenous_terms
 from leadlab.estimation.covariance import Errors, Step, covariance, inverse_information
 from leadlab.estimation.design import Design, Specification, build_design
+from leadlab.estimation.design_columns import as_frame
 from leadlab.estimation.design_specification import CovarianceKind, Names, as_names
-from leadlab.estimation.formula import Encoder, fit_encoder, parse_formula, quote
+from leadlab.estimation.formula import Encoder, fit_instruments, parse_formula
 from leadlab.estimation.identification import check_identified, explain_failure
 from leadlab.estimation.mixed.options import Integration, MixedOptions
 from leadlab.estimation.problem import Distribution, GroupValues, Problem, Solution
 from leadlab.estimation.results import labelled
 from leadlab.estimation.results_choice import ChoiceFit, SampleSize
-from leadlab.estimation.results_spreads import boundaries, natural_terms
-from leadlab.estimation.solve import check_errors_available, needs_sampler, solve
+from leadlab.estimation.results_spreads import AT_ZERO, boundaries, natural_terms
+from leadlab.estimation.solve import check_errors_available, solve
 from leadlab.threads import serial_blas
 
-__all__ = ["ChoiceFit", "collect_fit", "fit_choice", "fit_specification"]
-
-_AT_ZERO = 0.25  # a spread within this many standard errors of zero is at the boundary
+__all__ = ["ChoiceFit", "collect_fit", "first_stage", "fit_choice", "fit_specification"]
 
 
 def fit_choice(
@@ -86,11 +85,7 @@ def fit_choice(
         covariance=covariance,
     )
     options = MixedOptions(draws=draws, integration=integration, starts=starts, seed=seed)
-    if not isinstance(data, pd.DataFrame):
-        from leadlab.data_schemas.tables import read_table
-
-        data = read_table(data)
-    return fit_specification(data, spec, options)
+    return fit_specification(as_frame(data), spec, options)
 
 
 def fit_specification(frame: pd.DataFrame, spec: Specification, options: MixedOptions) -> ChoiceFit:
@@ -101,7 +96,7 @@ def fit_specification(frame: pd.DataFrame, spec: Specification, options: MixedOp
         design = replace(design, notes=(*design.notes, *check_identified(design.problem, errors)))
         controls = instruments = None
         if spec.endogenous:
-            controls, instruments = _control(frame, spec, design, errors)
+            controls, instruments = first_stage(frame, spec, design, errors)
             design = replace(design, problem=controls.problem)
         solution = solve(design.problem, options)
         return collect_fit(
@@ -119,12 +114,17 @@ def choose_errors(frame: pd.DataFrame, spec: Specification, design: Design) -> E
     return Errors(spec.covariance or "hessian")
 
 
-def _control(
-    frame: pd.DataFrame, spec: Specification, design: Design, errors: Errors
+def first_stage(
+    frame: pd.DataFrame,
+    spec: Specification,
+    design: Design,
+    errors: Errors,
+    absorb: bool = True,
+    find_offers: bool = True,
 ) -> tuple[Controls, Encoder]:
+    """The control function of `spec`, and the encoder of its instruments. See `add_controls`."""
     terms, dependent = endogenous_terms(design.encoder, spec.endogenous)
-    written = " + ".join(quote(name) if name in frame else name for name in spec.instruments)
-    instruments = fit_encoder(written, frame.iloc[design.order], intercept=False)
+    instruments = fit_instruments(spec.instruments, frame.iloc[design.order])
     explain_failure(design.problem)  # before the first stage can blame the instruments for it
     controls = add_controls(
         design.problem,
@@ -133,7 +133,8 @@ def _control(
         instruments.names,
         dependent=dependent,
         clusters=(*errors.clusters, *(design.factor(frame, name) for name in spec.first_stage_cluster)),
-        find_offers=not spec.first_stage_cluster,
+        absorb=absorb,
+        find_offers=find_offers and not spec.first_stage_cluster,
     )
     return controls, instruments
 
@@ -153,8 +154,8 @@ def collect_fit(
     """Label a solution of `design.problem`. `steps` are the earlier steps other than the first stage."""
     problem, free = design.problem, design.problem.free
     columns = problem.names[: len(problem.names) - problem.held]
-    first_stage = [controls.step(problem, solution)] if controls else []
-    theta, variance = solution.theta[free], covariance(problem, solution, errors, [*steps, *first_stage])
+    own = [controls.step(problem, solution)] if controls else []
+    theta, variance = solution.theta[free], covariance(problem, solution, errors, [*steps, *own])
     flagged, cautions = _flag_boundaries(problem, solution, variance)
     params, spread = labelled(*natural_terms(theta, variance, columns, problem.blocks))
 
@@ -185,7 +186,7 @@ def collect_fit(
         errors=f"{errors}, counting the first stage" if controls else str(errors),
         diagnostics=solution.diagnostics,
         size=SampleSize(len(problem.x), problem.n_sets, float(problem.weights.sum()), _null_loglik(problem)),
-        loglik=solution.loglik if needs_sampler(problem) else float(solution.loglik()),
+        exact_loglik=None if "monte_carlo_error" in solution.diagnostics else float(solution.loglik()),
         columns=columns,
         theta=theta,
         theta_covariance=variance,
@@ -208,7 +209,7 @@ def _flag_boundaries(problem: Problem, solution: Solution, variance: Floats) -> 
     errors = np.sqrt(np.diag(inverse_information(problem, solution, problem.free)))
     entries = [entry for block in problem.blocks for entry in block.entries]
     diagonal = [len(columns) + k for k, (i, j) in enumerate(entries) if i == j]
-    at_zero = [k for k in diagonal if theta[k] <= _AT_ZERO * errors[k] or errors[k] == 0]
+    at_zero = [k for k in diagonal if theta[k] <= AT_ZERO * errors[k] or errors[k] == 0]
     variance[at_zero, at_zero] = np.maximum(variance[at_zero, at_zero], errors[at_zero] ** 2)
     return boundaries(at_zero, theta, errors, columns, problem.blocks)
 

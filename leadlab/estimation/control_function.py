@@ -217,11 +217,13 @@ def add_controls(
     weights, sets = problem.weights[problem.set_of_row[used]], on_rows([set_factor(problem)])
     groups = [block.groups for block in problem.blocks if block.groups.size >= FEW_CLUSTERS]
     offers = shared_offers(targets, instruments[used]) if find_offers else None
-    tied = dependence([*([offers] if offers else []), *on_rows([*groups, *clusters]), *sets], weights)
-    if offers in tied and offers is not None and offers.size < 0.9 * weights.sum():
-        notes.append(
-            f"The rows repeat {offers.size:,} distinct offers, so the first stage is clustered on them."
-        )
+    shared = [offers] if offers and offers.size < 0.9 * weights.sum() else []
+    tied = dependence([*shared, *on_rows([*groups, *clusters]), *sets], weights)
+    notes += [
+        f"The rows repeat {factor.size:,} distinct offers, so the first stage is clustered on them."
+        for factor in shared
+        if factor in tied
+    ]
     sample = Sample(weights, on_rows(problem.absorbed if absorb else ()), tied)
 
     # An instrument that is constant within sets identifies nothing there, so it counts as a covariate.

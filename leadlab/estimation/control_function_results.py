@@ -7,7 +7,7 @@ import pandas as pd
 
 from leadlab.errors import InputError
 from leadlab.estimation.control_function_sets import Intervals, ReducedForm, describe
-from leadlab.estimation.design_columns import as_text, distinct, first_few
+from leadlab.estimation.design_columns import known_codes
 from leadlab.estimation.formula import INTERCEPT, Encoder
 from leadlab.estimation.results import Estimates, HypothesisTest
 
@@ -77,12 +77,5 @@ class ControlFunction:
             ]
         )
         for name, effects in self.effects.items():
-            codes, levels = distinct(frame, name)
-            position = as_text(effects.index).get_indexer(as_text(levels))
-            if (position < 0).any():
-                raise InputError(
-                    f"{name!r} has levels that the fit never saw ({first_few(levels[position < 0])}), so "
-                    "their fixed effects are unknown. Remove those choice sets."
-                )
-            residuals -= effects.to_numpy()[position[codes]]
+            residuals -= effects.to_numpy()[known_codes(frame, name, effects.index)]
         return pd.DataFrame(residuals, frame.index, self.residual_names)

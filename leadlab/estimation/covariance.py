@@ -7,7 +7,7 @@ where C = cov(S, g).
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
@@ -115,6 +115,11 @@ def _score_square(problem: Problem, solution: Solution, errors: Errors, influenc
     repeats = problem.weights[problem.set_of_row]
     groups = [block.groups for block in problem.blocks] or [set_factor(problem)]
     units = min(groups, key=lambda factor: factor.size)
+    if len(problem.blocks) == 1 and problem.blocks[0].columns and not problem.absorbed:
+        by_person = np.zeros(units.size)
+        by_person[units.codes] = repeats
+        if (by_person[units.codes] == repeats).all():  # the mixed logit then repeats whole persons
+            units = replace(units, name="")
 
     def totals(factor: Factor) -> Floats:
         scores = solution.scores(factor if errors.clusters else None)

@@ -1,6 +1,7 @@
 """Columns of a caller's frame as numbers, categories or ids. Bad values are named, never dropped."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,15 @@ from leadlab.errors import InputError, unknown
 from leadlab.estimation.problem import Factor, Problem
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A pandas frame as it is; a path, or another library's frame, read into one."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    from leadlab.data_schemas.tables import read_table
+
+    return read_table(data)
 
 
 def first_few(values: Iterable[object] | pd.Index, count: int = 5) -> str:
@@ -76,6 +86,18 @@ def distinct(frame: pd.DataFrame, name: str) -> tuple[Ints, pd.Index]:
     codes, values = column_of(frame, name).factorize()
     _refuse_missing(frame, name, codes < 0)
     return codes, values
+
+
+def known_codes(frame: pd.DataFrame, name: str, levels: pd.Index) -> Ints:
+    """Each row's position among the levels of a fit."""
+    codes, seen = distinct(frame, name)
+    position = as_text(levels).get_indexer(as_text(seen)).astype(np.int32)
+    if (position < 0).any():
+        raise InputError(
+            f"{name!r} has levels that the fit never saw ({first_few(seen[position < 0])}), so their effects "
+            "are unknown. Remove those choice sets."
+        )
+    return position[codes]
 
 
 def id_factor(frame: pd.DataFrame, name: str) -> Factor:

@@ -274,6 +274,12 @@ def fit_encoder(
     return Encoder(names, tuple(c[1] for c in columns), features, tuple(c[2] for c in columns))
 
 
+def fit_instruments(names: Sequence[str], frame: pd.DataFrame) -> Encoder:
+    """Each name is a column, or else a formula term such as "cost:distance"."""
+    written = " + ".join(quote(name) if name in frame else name for name in names)
+    return fit_encoder(written, frame, intercept=False)
+
+
 def _parts(feature: Feature, index: int, reduced: bool) -> list[tuple[str, tuple[int, int]]]:
     if feature.levels is not None:
         mark = "T." if reduced else ""

@@ -4,13 +4,15 @@ The logit solver notices a flat or unbounded likelihood at no extra cost, so the
 `check_identified`. `explain_failure` works out the cause once a solver has stopped.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from leadlab.arrays import Bools, Floats
 from leadlab.errors import IdentificationError
 from leadlab.estimation.covariance import Errors
 from leadlab.estimation.design_columns import first_few, nested, set_factor
-from leadlab.estimation.problem import Problem
+from leadlab.estimation.problem import Factor, Problem
 
 LEAST_CLUSTERS = 5
 FEW_CLUSTERS = 30
@@ -56,7 +58,17 @@ def check_identified(problem: Problem, errors: Errors) -> tuple[str, ...]:
         raise IdentificationError(what)
     if not problem.outside:
         _check_within_sets(problem)
-    return (*_check_groups(problem), *_check_clusters(problem, errors))
+    cautions = []
+    if errors.kind != "cluster" and (problem.weights % 1).any():
+        cautions.append(
+            "Weights count as repeats of a set. If they are sampling weights, pass cluster= (the situation "
+            "or person), whose errors do not depend on their scale."
+        )
+    return (
+        *_check_groups(problem),
+        *check_clusters(errors.clusters, problem.weights[problem.set_of_row]),
+        *cautions,
+    )
 
 
 def _check_within_sets(problem: Problem) -> None:
@@ -112,27 +124,23 @@ def _check_groups(problem: Problem) -> list[str]:
     return notes
 
 
-def _check_clusters(problem: Problem, errors: Errors) -> list[str]:
+def check_clusters(clusters: Sequence[Factor], weights: Floats) -> list[str]:
+    """Refuse very few clusters, and caution about few. `weights` are by row."""
     notes = []
-    for factor in errors.clusters:
+    for factor in clusters:
         if factor.size < LEAST_CLUSTERS:
             raise IdentificationError(
                 f"{factor.name!r} has only {factor.size} clusters, too few to estimate a variance (the least "
                 f"is {LEAST_CLUSTERS}). Cluster at a finer level, or leave out cluster=."
             )
-        sizes = np.bincount(factor.codes, problem.weights[problem.set_of_row])
+        sizes = np.bincount(factor.codes, weights)
         effective = sizes.sum() ** 2 / (sizes @ sizes)
         if effective < FEW_CLUSTERS - 0.5:
             unequal = f", as unequal as {effective:.0f} equal ones" if effective < 0.8 * factor.size else ""
             notes.append(
                 f"Few clusters: {factor.name} has {factor.size:,}{unequal}. Intervals use t with "
-                f"{errors.degrees_of_freedom:.0f} degrees of freedom and may still be too narrow."
+                f"{min(each.size for each in clusters) - 1} degrees of freedom and may still be too narrow."
             )
-    if errors.kind != "cluster" and (problem.weights % 1).any():
-        notes.append(
-            "Weights count as repeats of a set. If they are sampling weights, pass cluster= (the situation "
-            "or person), whose errors do not depend on their scale."
-        )
     return notes
 
 

@@ -12,6 +12,7 @@ from scipy import special
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError, unknown
+from leadlab.estimation.formula_expressions import hide_backticks, reveal
 
 
 class Summary(str):
@@ -34,7 +35,9 @@ class HypothesisTest:
     def __str__(self) -> str:
         if math.isnan(self.statistic):
             return f"not available: {self.note}"
-        return f"chi2({self.df}) = {self.statistic:.4g}, p = {self.p_value:.3g}. {self.note}".strip()
+        return f"chi2({self.df}) = {self.statistic:.4g}, p = {self.p_value:.3g}. {self.note}".removesuffix(
+            ". "
+        )
 
 
 def unavailable(null: str, reason: str) -> HypothesisTest:
@@ -130,8 +133,10 @@ class Estimates:
         from formulaic.errors import FormulaicError
         from formulaic.utils.constraints import LinearConstraints
 
+        left, equals, right = hide_backticks(text).partition("=")
+        difference = reveal(f"({left}) - ({right})", "`") if equals else text  # formulaic misreads "= -"
         try:
-            parsed = LinearConstraints.from_spec(text, list(self.params.index))
+            parsed = LinearConstraints.from_spec(difference, list(self.params.index))
         except KeyError as error:
             raise unknown("term", error.args[0], self.params.index) from None
         except (FormulaicError, RuntimeError, ValueError, SyntaxError, ZeroDivisionError):

@@ -1,9 +1,8 @@
 """The result of `fit_choice`."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,29 +11,12 @@ from leadlab.arrays import Floats
 from leadlab.errors import InputError
 from leadlab.estimation.control_function_results import ControlFunction
 from leadlab.estimation.design import Design, Specification, build_design
-from leadlab.estimation.design_columns import numbers
+from leadlab.estimation.design_columns import known_codes, numbers, set_factor
 from leadlab.estimation.formula import Encoder
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.problem import Factor, GroupValues, RandomBlock
 from leadlab.estimation.results import Estimates, HypothesisTest, labelled, tail_probability
 from leadlab.estimation.results_spreads import theta_names
-
-
-class Deferred:
-    """A dataclass field that may be given a function, which is called when the field is first read."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: Any, owner: type | None = None) -> float:
-        if instance is None:
-            raise AttributeError(self._name)  # tells dataclass that there is no default
-        if callable(value := vars(instance)[self._name]):
-            value = vars(instance)[self._name] = float(value())
-        return float(value)
-
-    def __set__(self, instance: Any, value: float | Callable[[], float]) -> None:
-        vars(instance)[self._name] = value
 
 
 @dataclass(frozen=True)
@@ -56,7 +38,7 @@ class ChoiceFit(Estimates):
     errors: str  # how the covariance was computed
     diagnostics: dict[str, float]
     size: SampleSize
-    loglik: Deferred = Deferred()  # with crossed effects the first use takes seconds
+    exact_loglik: float | None  # None where it is an integral of its own, which `loglik` computes
     columns: tuple[str, ...]  # theta's coefficients: the encoder's columns, then any control residuals
     theta: Floats  # as the solvers hold it, without held columns
     theta_covariance: Floats
@@ -67,6 +49,38 @@ class ChoiceFit(Estimates):
     fitted: pd.Series  # each row's probability, given its groups' own data
     data: pd.DataFrame | None  # the columns that the model used, and the control residuals
     control: ControlFunction | None = None
+
+    @property
+    def loglik(self) -> float:
+        """With crossed effects it is integrated on first use, which takes seconds."""
+        return self._integral[0] if self.exact_loglik is None else self.exact_loglik
+
+    @property
+    def loglik_error(self) -> float:
+        """The Monte Carlo error of `loglik`."""
+        return self._integral[1] if self.exact_loglik is None else 0.0
+
+    @cached_property
+    def _integral(self) -> tuple[float, float]:
+        from leadlab.estimation.integrated import log_likelihood
+
+        if self.data is None:
+            raise InputError(
+                "This fit holds no data to integrate its log-likelihood on. Use the original fit."
+            )
+        design, data = self.design(), self.data
+
+        def regrouped(factor: Factor) -> Factor:
+            if not factor.name:
+                return set_factor(design.problem)
+            return replace(factor, codes=known_codes(data, factor.name, factor.levels)[design.order])
+
+        problem = replace(
+            design.problem,
+            blocks=tuple(replace(block, groups=regrouped(block.groups)) for block in self.blocks),
+            absorbed=tuple(map(regrouped, self.absorbed_factors)),
+        )
+        return log_likelihood(problem, self.theta, [*self.random, *self.absorbed], self.options.seed)
 
     @property
     def raw(self) -> Estimates:
@@ -111,7 +125,8 @@ class ChoiceFit(Estimates):
                 "other choices or weights). Fit both to the same rows."
             )
         statistic = 2 * (large.loglik - small.loglik)
-        if df == 0 or statistic < -1:
+        noise = 2 * math.hypot(large.loglik_error, small.loglik_error)
+        if df == 0 or statistic < -1 - 4 * noise:
             raise InputError(
                 f"The fits are not nested: they have {small.n_parameters} and {large.n_parameters} "
                 f"parameters, and log-likelihoods of {small.loglik:.2f} and {large.loglik:.2f}. Compare "
@@ -124,6 +139,8 @@ class ChoiceFit(Estimates):
             p_value = (p_value + (float(tail_probability(statistic, df - 1)) if df > 1 else 0.0)) / 2
             note = "Zero is the edge of a spread's range, so p averages chi2 on df and df - 1"
             note += "." if spreads == 1 else ", which is conservative for several spreads."
+        if noise:
+            note = f"{note} The statistic has a Monte Carlo error of {noise:.2g}.".strip()
         null = f"{', '.join(dropped)} = 0" if dropped else "the smaller model holds"
         return HypothesisTest(null, statistic, df, p_value, note)
 
@@ -208,7 +225,7 @@ class ChoiceFit(Estimates):
             kinds = ", ".join(f"{term} {distribution}" for term, distribution in tastes.items())
             facts["Random coefficients"] = f"{kinds}; shown as the coefficient's own mean and sd"
         facts["Standard errors"] = self.errors
-        if not callable(vars(self)["loglik"]):
+        if self.exact_loglik is not None or "_integral" in vars(self):
             facts["Log-likelihood"] = (
                 f"{self.loglik:,.3f} (pseudo R2 {self.pseudo_r2:.4f}, AIC {self.aic:,.1f}, BIC "
                 f"{self.bic:,.1f})"

@@ -8,6 +8,7 @@ import numpy as np
 from leadlab.arrays import Floats
 from leadlab.estimation.problem import RandomBlock
 
+AT_ZERO = 0.25  # a spread within this many standard errors of zero is at the boundary
 _UNIT_SPREAD = {"triangular": 6**-0.5, "uniform": 3**-0.5}  # standard deviations on [-1, 1]
 
 

@@ -1,6 +1,8 @@
 """Each problem goes to the cheapest solver that is exact for it."""
 
-from leadlab.errors import ConvergenceError, IdentificationError
+from dataclasses import replace
+
+from leadlab.errors import ConvergenceError, IdentificationError, InputError
 from leadlab.estimation.covariance import Errors
 from leadlab.estimation.design_columns import nested, set_factor
 from leadlab.estimation.identification import explain_failure
@@ -22,21 +24,38 @@ def needs_sampler(problem: Problem) -> bool:
     """Whether the likelihood is more than a product of small integrals, one for each person."""
     if len(problem.blocks) != 1:
         return bool(problem.blocks)
-    lone = not problem.absorbed and problem.offset is None
-    return not (lone and nested(set_factor(problem), problem.blocks[0].groups))
+    return bool(problem.absorbed) or not nested(set_factor(problem), problem.blocks[0].groups)
 
 
 def solve(problem: Problem, options: MixedOptions) -> Solution:
     try:
+        # Only a logit that is solved in full shows separation, so it is run even where it is not the answer.
+        plain = solve_logit(problem)
         if not problem.blocks:
-            return solve_logit(problem)
+            return plain
         if not needs_sampler(problem):
             from leadlab.estimation.mixed.solver import solve_mixed
 
             return solve_mixed(problem, options)
-        from leadlab.estimation.integrated import solve_integrated
-
-        return solve_integrated(problem, seed=options.seed)
+        return _sample(problem, options)
     except (IdentificationError, ConvergenceError):
         explain_failure(problem)
         raise
+
+
+def _sample(problem: Problem, options: MixedOptions) -> Solution:
+    from leadlab.estimation.integrated import solve_integrated
+
+    notes = []
+    if (problem.weights != 1).any():
+        if not all(block.groups.name for block in problem.blocks):
+            raise InputError(
+                "weights= cannot be combined with random= and effects= or absorb= unless there is a panel: "
+                "the repeats of a set would share their tastes. Repeat the rows under new situation ids "
+                "instead."
+            )
+        notes.append("Each weight repeats its set within the same person and groups.")
+    if options != MixedOptions(seed=options.seed):
+        notes.append("draws=, integration= and starts= were not needed: the sampler sets its own accuracy.")
+    solution = solve_integrated(problem, seed=options.seed)
+    return replace(solution, notes=(*solution.notes, *notes))
