@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from leadlab.reports.formats import MISSING, number
+from leadlab.reports.formats import shown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -100,18 +99,6 @@ def chart(figure: "Figure", title: str, caption: str = "") -> Markup:
     return _block("chart", inline_svg(figure, title), title, caption)
 
 
-def _cell(value: Any) -> Cell:
-    if isinstance(value, Cell):
-        return value
-    if isinstance(value, bool | np.bool_):
-        return Cell("yes" if value else "no")
-    if isinstance(value, int | np.integer):
-        return Cell(f"{value:,}")
-    if isinstance(value, float | np.floating):
-        return Cell(number(float(value)))
-    return Cell(MISSING if value is None or value is pd.NA else value)
-
-
 def table(
     frame: pd.DataFrame, caption: str = "", *, text: Sequence[str] = (), search: bool = False
 ) -> Markup:
@@ -120,7 +107,9 @@ def table(
     The first column and those named in `text` are set left. `search` adds a box that filters the rows.
     """
     left = [position == 0 or name in text for position, name in enumerate(frame.columns)]
-    rows = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
+    rows = [
+        [v if isinstance(v, Cell) else Cell(shown(v)) for v in row] for row in frame.itertuples(index=False)
+    ]
     return _block("table", list(frame.columns), left, rows, caption, search)
 
 
