@@ -14,6 +14,7 @@ from leadlab.arrays import Floats, Ints
 from leadlab.estimation.problem import Problem, RandomBlock
 
 SHAPE_SD = {"uniform": 3**-0.5, "triangular": 6**-0.5}  # of shape(u); 1 for the others
+LARGEST_LOG = 100.0  # a lognormal coefficient stops growing here, far beyond any that a choice could reveal
 _SIGNS = {"lognormal": 1.0, "-lognormal": -1.0}
 
 
@@ -28,6 +29,10 @@ class Tastes:
     def signs(self) -> Floats:
         """By dimension: 1 if lognormal, -1 if -lognormal, and 0 where the link is the identity."""
         return np.array([_SIGNS.get(name, 0.0) for name in self.block.distributions or ("normal",)])
+
+    @cached_property
+    def bounded(self) -> bool:
+        return any(name in SHAPE_SD for name in self.block.distributions)
 
     @cached_property
     def spreads(self) -> Ints:
@@ -55,7 +60,7 @@ class Tastes:
 
     def shape(self, u: Floats) -> Floats:
         """t. It is u itself, not a copy, when no dimension is triangular or uniform."""
-        t = u.copy(order="K") if SHAPE_SD.keys() & self.block.distributions else u
+        t = u.copy(order="K") if self.bounded else u
         for d, name in enumerate(self.block.distributions):
             if name in SHAPE_SD:
                 tails = 2 * ndtr(-np.abs(u[..., d]))
@@ -103,36 +108,40 @@ class Tastes:
 
     def by_theta(self, theta: Floats, u: Floats, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
         """Carry a function's gradient and Hessian in the coefficients over to theta[positions]."""
-        gradient, hessian = self._by_index(theta, u, gradient, hessian)
+        gradient, hessian = _chain(gradient, hessian, *self.link(self.index(theta, u))[1:], False)
         slopes = self.index_by_theta(u)
         return np.einsum("...d,...dp->...p", gradient, slopes), slopes.swapaxes(-1, -2) @ hessian @ slopes
 
-    def by_u(self, theta: Floats, u: Floats, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
-        """Carry a function's gradient and Hessian in the coefficients over to u."""
-        gradient, hessian = self._by_index(theta, u, gradient, hessian)
+    def by_u(
+        self, theta: Floats, u: Floats, gradient: Floats, hessian: Floats, concave: bool = False
+    ) -> tuple[Floats, Floats]:
+        """The same, over to u. `concave` drops the terms that could make the Hessian indefinite."""
+        if self.signs.any():
+            gradient, hessian = _chain(gradient, hessian, *self.link(self.index(theta, u))[1:], concave)
         factor = self.factor(theta)
-        return _chain(gradient @ factor, factor.T @ hessian @ factor, *self.shape_derivatives(u))
-
-    def _by_index(self, theta: Floats, u: Floats, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
-        return _chain(gradient, hessian, *self.link(self.index(theta, u))[1:])
+        gradient, hessian = gradient @ factor, factor.T @ hessian @ factor
+        return (
+            _chain(gradient, hessian, *self.shape_derivatives(u), concave)
+            if self.bounded
+            else (gradient, hessian)
+        )
 
     def flips(self, theta: Floats) -> Floats:
         """-1 for each dimension whose diagonal entry of L is negative, else 1."""
         return np.where(np.diag(self.factor(theta)) < 0, -1.0, 1.0)
 
     def theta_flips(self, theta: Floats) -> Floats:
-        """Signs that make the diagonal of L positive. With u times `flips`, the coefficients stay the same."""
+        """Signs that make the diagonal of L positive. With u times `flips`, no coefficient changes."""
         signs = np.ones(len(theta))
         signs[self.spreads] = self.flips(theta)[[j for _, j in self.block.entries]]
         return signs
 
 
-LARGEST_LOG = 100.0  # a lognormal coefficient stops growing here, far beyond any that a choice could reveal
-
-
-def _chain(gradient: Floats, hessian: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
+def _chain(
+    gradient: Floats, hessian: Floats, first: Floats, second: Floats, concave: bool
+) -> tuple[Floats, Floats]:
     """The chain rule through a map that acts on each dimension alone."""
-    bend = (gradient * second)[..., None] * np.eye(gradient.shape[-1])
+    bend = np.minimum(gradient * second, 0.0 if concave else np.inf)[..., None] * np.eye(gradient.shape[-1])
     return gradient * first, first[..., :, None] * hessian * first[..., None, :] + bend
 
 
@@ -150,14 +159,14 @@ def fixed_part(tastes: Sequence[Tastes], theta: Floats, columns: int) -> Floats:
 
 
 def starting_values(problem: Problem, logit: Floats) -> Floats:
-    """All of theta, from the plain logit's coefficients. No spread starts at zero, where its score vanishes."""
+    """All of theta, from the plain logit's coefficients. No spread starts at zero: its score vanishes."""
     theta = np.zeros(problem.n_theta)
     theta[: len(problem.names)] = logit[: len(problem.names)]
     for tastes in tastes_of(problem.blocks, len(problem.names)):
         block = tastes.block
         sds = np.ones(block.dim)
         for d, (column, name) in enumerate(zip(block.columns, block.distributions, strict=True)):
-            unit = 1 / _variation(problem, column)
+            unit = 1 / variation(problem, column)
             if tastes.signs[d]:
                 theta[column] = np.log(max(tastes.signs[d] * logit[column], 0.1 * unit))
                 sds[d] = 0.5
@@ -167,7 +176,7 @@ def starting_values(problem: Problem, logit: Floats) -> Floats:
     return theta
 
 
-def _variation(problem: Problem, column: int) -> float:
+def variation(problem: Problem, column: int) -> float:
     """The typical distance of a column from its set's mean, counting the outside option's zero."""
     x, sets = problem.x[:, column], problem.set_of_row
     sizes = np.diff(problem.starts) + problem.outside

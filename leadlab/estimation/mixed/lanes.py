@@ -1,0 +1,179 @@
+"""A numba type that holds WIDTH floats and takes + - * /, so that a kernel works on that many draws at once.
+
+numba does not vectorise `exp`, and its loops keep sums in memory. Lanes stay in vector registers on any
+processor. Arrays of lanes are C-contiguous float64, and slot i is elements i * WIDTH to (i + 1) * WIDTH.
+Everything here can be called from kernels only.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from leadlab.arrays import Floats
+from leadlab.compiled import inlined
+
+Lanes = Any
+WIDTH = 32
+
+_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(64), WIDTH)
+_BIAS = 2.0**52 + 1023  # added to a whole number, it leaves that number's exponent field in the low bits
+
+
+class LanesType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_LANES = LanesType("lanes")
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+
+
+def padded(count: int) -> int:
+    """`count`, rounded up to whole lanes."""
+    return -(-count // WIDTH) * WIDTH
+
+
+def _splat(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if kind == _LANES:
+        return value
+    scalar = context.cast(builder, value, kind, types.float64)
+    first = builder.insert_element(_FLOATS(None), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
+def _define(operation: Any, instruction: str) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        return _LANES if _LANES in (left, right) else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = (_splat(context, builder, *pair) for pair in zip(args, signature.args, strict=True))
+        return getattr(builder, instruction)(left, right)
+
+    type_callable(operation)(lambda context: typer)
+    for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
+        lower_builtin(operation, *kinds)(lower)
+
+
+for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _define(getattr(operator, _name), _instruction)
+    _define(getattr(operator, f"i{_name}"), _instruction)
+
+
+def _unary(result: Any, build: Callable[[Any, Any], Any]) -> Any:
+    """A function of lanes, or of a number repeated in every lane."""
+
+    def typer(typing: Any, value: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return build(builder, _splat(context, builder, args[0], value))
+
+        return result(value), lower
+
+    return intrinsic(typer)
+
+
+def _slot(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [builder.mul(index, index.type(WIDTH))]), _FLOATS.as_pointer())
+
+
+def _holds_lanes(array: Any) -> bool:
+    return bool(array.layout == "C" and array.dtype == types.float64)
+
+
+def _load(typing: Any, array: Any, slot: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_slot(context, builder, signature, args), align=8)
+
+    return (_LANES(array, slot), lower) if _holds_lanes(array) else None
+
+
+def _store(typing: Any, array: Any, slot: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(_splat(context, builder, args[2], value), _slot(context, builder, signature, args), 8)
+        return context.get_dummy_value()
+
+    return (types.none(array, slot, value), lower) if _holds_lanes(array) else None
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _maximum(typing: Any, left: Any, right: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _larger(
+            builder, _splat(context, builder, args[0], left), _splat(context, builder, args[1], right)
+        )
+
+    return _LANES(left, right), lower
+
+
+def _reduction(name: str, flag: str, *start: Any) -> Any:
+    def build(builder: Any, x: Any) -> Any:
+        kind = ir.FunctionType(ir.DoubleType(), [*(value.type for value in start), _FLOATS])
+        function = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.vector.reduce.{name}.v{WIDTH}f64"
+        )
+        return builder.call(function, [*start, x], fastmath=(flag,))
+
+    return _unary(types.float64, build)
+
+
+def _all(value: float) -> Any:
+    return _FLOATS([value] * WIDTH)
+
+
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    value = _all(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = builder.fadd(builder.fmul(value, x), _all(coefficient))
+    return value
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    """2^n exp(r) with |r| <= log(2) / 2. Exactly zero below -709; not for x above 709."""
+    x = _larger(builder, _all(-709.0), x)
+    rint = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(_FLOATS, [_FLOATS]), f"llvm.rint.v{WIDTH}f64"
+    )
+    n = builder.call(rint, [builder.fmul(x, _all(1 / math.log(2)))])
+    x = builder.fsub(x, builder.fmul(n, _all(math.log(2))))
+    biased = builder.bitcast(builder.fadd(n, _all(_BIAS)), _BITS)
+    power = builder.bitcast(builder.shl(biased, _BITS([52] * WIDTH)), _FLOATS)
+    return builder.fmul(_polynomial(builder, x, [1 / math.factorial(k) for k in range(12)]), power)
+
+
+def _log(builder: Any, x: Any) -> Any:
+    """n log(2) + 2 atanh((m - 1) / (m + 1)), with m within a factor sqrt(2) of 1. For positive, finite x."""
+    bits, shift = builder.bitcast(x, _BITS), _BITS([52] * WIDTH)
+    n = builder.ashr(builder.sub(bits, builder.bitcast(_all(0.5**0.5), _BITS)), shift)
+    m = builder.bitcast(builder.sub(bits, builder.shl(n, shift)), _FLOATS)
+    ratio = builder.fdiv(builder.fsub(m, _all(1.0)), builder.fadd(m, _all(1.0)))
+    series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / k for k in range(1, 21, 2)])
+    whole = builder.fmul(builder.sitofp(n, _FLOATS), _all(math.log(2)))
+    return builder.fadd(whole, builder.fmul(ratio, series))
+
+
+load = intrinsic(_load)
+store = intrinsic(_store)
+maximum = intrinsic(_maximum)
+fill = _unary(_LANES, lambda builder, x: x)
+exp = _unary(_LANES, _exp)
+log = _unary(_LANES, _log)
+total = _reduction("fadd", "reassoc", ir.DoubleType()(0.0))
+largest = _reduction("fmax", "nnan")
+
+
+@inlined
+def scratch(slots: int) -> Floats:
+    """Zeroed lanes that start on a cache line."""
+    memory = np.zeros(slots * WIDTH + 8)
+    return memory[(8 - np.int64(memory.ctypes.data) // 8 % 8) % 8 :]
