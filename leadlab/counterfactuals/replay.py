@@ -1,6 +1,6 @@
 """Lays a market, a policy and a run's random numbers out for the replay kernel."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -57,6 +57,7 @@ class Arena:
     beliefs: Beliefs
     price_rule: PriceRule
     history: History
+    _lags: dict[float, tuple[Ints, Ints]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, model: Replayable) -> "Arena":
@@ -75,7 +76,7 @@ class Arena:
             _plain(market.age, np.float64),
             _plain(market.earlier_row, np.int32),
             _plain(market.unseen, np.int32),
-            self._horizon(0.0),
+            self._lagged(0.0)[0],
             _plain(self.beliefs.views_to_come(market.age), np.float32),
             _plain(self.price_rule.list_prices(market), np.float64),
             _plain(budget, np.float64),
@@ -96,6 +97,7 @@ class Arena:
         counts = slice(None if steps.follows_count else 1)
         thresholds = range(1, _EXACT_SIGNALS) if scenario.signal is None else scenario.signal
         partial, none = scenario.partial, np.empty(0)
+        horizon, unseen = self._lagged(scenario.delay) if partial else (none, none)
         at_ends = self.beliefs.views_to_come(np.array([lifetime, market.lifetime]))
         return Policy(
             mode=kernel.HIDE if scenario.hides else kernel.SIGNAL if partial else kernel.DISPLAY,
@@ -105,8 +107,8 @@ class Arena:
             shown=_plain(
                 scenario.shown(market.rows) & (market.age >= scenario.show_after) if partial else none, bool
             ),
-            lagged_horizon=_plain(self._horizon(scenario.delay) if partial else none, np.int32),
-            lagged_unseen=_plain(self._lagged_unseen(scenario.delay) if partial else none, np.int32),
+            lagged_horizon=_plain(horizon, np.int32),
+            lagged_unseen=_plain(unseen, np.int32),
             age_bin=_plain(self._age_bin if partial else none, np.uint8),
             priced_count=list(HIDDEN_PRICES).index(scenario.hidden_prices),
             factor=_plain(steps.factor[:, counts], np.float64),
@@ -206,10 +208,14 @@ class Arena:
         edges = np.quantile(self.market.age, np.arange(1, AGE_BINS) / AGE_BINS)
         return np.searchsorted(edges, self.market.age).astype(np.uint8)
 
-    def _horizon(self, delay: float) -> Ints:
-        market = self.market
-        decided = np.searchsorted(market.time[market.starts[1:] - 1], market.time - delay, side="right")
-        return np.minimum(decided, market.set_of_row + 1).astype(np.int32)
+    def _lagged(self, delay: float) -> tuple[Ints, Ints]:
+        """Per row, the sets that had decided `delay` hours before it, and the unseen purchases by then."""
+        if delay not in self._lags:
+            market = self.market
+            decided = np.searchsorted(market.time[market.starts[1:] - 1], market.time - delay, side="right")
+            horizon = np.minimum(decided, market.set_of_row + 1).astype(np.int32)
+            self._lags[delay] = horizon, self._lagged_unseen(delay)
+        return self._lags[delay]
 
     def _lagged_unseen(self, delay: float) -> Ints:
         """Unseen purchases as of the lead's last view at least `delay` hours earlier."""

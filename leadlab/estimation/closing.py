@@ -14,16 +14,18 @@ from leadlab.estimation.choice import ChoiceFit, fit_choice
 from leadlab.estimation.formula import INTERCEPT, Encoder, Formula, fit_encoder, parse_formula, quote
 from leadlab.estimation.history import BUDGET, find_history
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
+from leadlab.limits import LIMITS
 
 RANK = "rank_in_buying"
 _LEAST_EVENTS = 5  # hires, and buyers not hired, on each side of a dummy
 _HIRES_PER_TERM = 5
 _MOST_MARKET_TERMS = 200
+_TABLE = ["market", "buyers", "leads", "probability", "std_error"]
 
 
 @dataclass(frozen=True, eq=False)
 class HiringOdds:
-    """The buyer at row r who has k buyers ahead is worth x[r] @ theta[:-1] + k * theta[-1] to the customer."""
+    """To the customer, the buyer at row r with k buyers ahead is worth x[r] @ theta[:-1] + k * theta[-1]."""
 
     x: Floats
     theta: Floats
@@ -39,6 +41,19 @@ class HiringOdds:
 
 
 @dataclass(frozen=True, eq=False)
+class Buyers:
+    """One market's purchases, by lead and time: small enough to gather from thousands of markets."""
+
+    market: str
+    traits: pd.DataFrame  # the covariates that a replay leaves alone
+    examples: pd.DataFrame  # rows that hold every level, because a replay may sell any lead
+    lead: Ints
+    rank: Ints
+    hired: Floats
+    complete: Bools  # every buyer of the lead is in the log and reported, and at most one was hired
+
+
+@dataclass(frozen=True, eq=False)
 class Closing:
     """Without enough feedback `choice` is None, and `notes` say why."""
 
@@ -48,10 +63,13 @@ class Closing:
     notes: tuple[str, ...]
 
     def odds(self, market: Market) -> HiringOdds | None:
+        return self.odds_on(market.rows, market.name)
+
+    def odds_on(self, rows: pd.DataFrame, market: str) -> HiringOdds | None:
         if self.choice is None or self.encoder is None:
             return None
-        x = dict(zip(self.encoder.names, self.encoder.transform(market.rows).T, strict=True))
-        ones = np.ones(market.n_rows)
+        x = dict(zip(self.encoder.names, self.encoder.transform(rows).T, strict=True))
+        ones = np.ones(len(rows))
         x |= {INTERCEPT: ones, _market_term(market): ones}
         used = [name for name in self.choice.params.index if name in x]
         terms = [*used, RANK]
@@ -70,22 +88,51 @@ def buyers_in_order(market: Market) -> tuple[Ints, Ints]:
     return rows, ahead + market.unseen[rows]
 
 
-def fit_closing(markets: Market | Sequence[Market], covariates: str | None = None) -> Closing | None:
-    """Pooled over the leads of all markets whose every buyer reported. None if the log has no `hired`."""
-    markets = [
-        each for each in ([markets] if isinstance(markets, Market) else markets) if "hired" in each.rows
-    ]
-    if not markets:
+def buyers_of(market: Market, covariates: str | None = None) -> Buyers | None:
+    """All that `fit_closing` needs of a market. None if its log has no `hired`."""
+    if "hired" not in market.rows:
         return None
-    formula = _fixed_terms(covariates, markets)
-    traits = pd.concat([each.rows[list(formula.columns)] for each in markets], ignore_index=True)
-    encoder = fit_encoder(formula, traits, intercept=False)
-    parts = [_feedback(market, encoder) for market in markets]
+    columns = parse_formula(covariates or "1").columns
+    moving = {PRICE, OBSERVED, FUTURE, BUDGET, *(rule.column for rule in find_history(market, columns))}
+    traits = market.rows[[name for name in columns if name not in moving]]
+    rows, rank = buyers_in_order(market)
+    lead, hired = market.lead[rows], market.rows["hired"].take(rows).to_numpy(np.float64, na_value=np.nan)
+    complete = (np.bincount(lead, hired, market.n_leads) <= 1) & (
+        np.bincount(market.lead, market.unseen) == 0
+    )
+    examples = [np.zeros(1, np.int64)]
+    for name in traits:
+        firsts = np.flatnonzero(~traits[name].duplicated())
+        extremes = (
+            [traits[name].argmin(), traits[name].argmax()] if len(firsts) > LIMITS["factor levels"][0] else []
+        )
+        examples.append(np.array(extremes) if extremes else firsts)
+    examples_rows = traits.take(np.concatenate(examples))
+    return Buyers(market.name, traits.take(rows), examples_rows, lead, rank, hired, complete[lead])
+
+
+def fit_closing(
+    markets: Market | Sequence[Market | Buyers | None], covariates: str | None = None
+) -> Closing | None:
+    """Pooled over the leads of all markets whose every buyer reported. None if the log has no `hired`."""
+    listed = [markets] if isinstance(markets, Market) else markets
+    found = (buyers_of(each, covariates) if isinstance(each, Market) else each for each in listed)
+    buyers = [each for each in found if each is not None]
+    if not buyers:
+        return None
+    traits = pd.concat([rows for each in buyers for rows in (each.traits, each.examples)], join="inner")
+    fixed = [
+        t
+        for t in parse_formula(covariates or "1").terms
+        if {*Formula(None, (t,), False).columns} <= {*traits}
+    ]
+    encoder = fit_encoder(Formula(None, tuple(fixed), intercept=True), traits, intercept=False)
+    parts = [_feedback(each, encoder) for each in buyers]
     frame = pd.concat(parts, keys=range(len(parts)), names=["_market"]).reset_index(level=0)
     frame["_lead"] = frame.groupby(["_market", "_lead"]).ngroup()
     hired = frame["_hired"].to_numpy(bool)
     leads, hires, contested = frame["_lead"].nunique(), int(hired.sum()), int((frame[RANK] == 1).sum())
-    sold = sum(len(np.unique(each.lead[each.purchased])) for each in markets)
+    sold = sum(len(np.unique(each.lead)) for each in buyers)
     summary = f"{leads:,} of {sold:,} sold leads have feedback from every buyer, with {hires:,} hires"
     if min(hires, leads - hires, contested) < _LEAST_EVENTS:
         return _unavailable(
@@ -93,8 +140,8 @@ def fit_closing(markets: Market | Sequence[Market], covariates: str | None = Non
             "a hire, without one, and with several buyers."
         )
 
-    busiest = sorted(range(len(markets)), key=lambda k: -len(parts[k]))[1 : _MOST_MARKET_TERMS + 1]
-    dummies = {_market_term(markets[k]): (frame["_market"] == k).astype(float) for k in sorted(busiest)}
+    busiest = sorted(range(len(buyers)), key=lambda k: -len(parts[k]))[1 : _MOST_MARKET_TERMS + 1]
+    dummies = {_market_term(buyers[k].market): (frame["_market"] == k).astype(float) for k in sorted(busiest)}
     frame = pd.concat([frame, pd.DataFrame(dummies, index=frame.index)], axis=1).reset_index(drop=True)
     offered, reason = [*dummies, *encoder.names], ""
     for wanted in (offered, list(dummies), []):
@@ -111,38 +158,23 @@ def fit_closing(markets: Market | Sequence[Market], covariates: str | None = Non
         if dropped := [name for name in offered if name not in terms]:
             notes.append(f"The closing model has too little feedback to estimate: {', '.join(dropped[:20])}.")
         closing = Closing(choice, encoder, pd.DataFrame(), tuple(notes))
-        return replace(closing, table=pd.concat([_by_buyers(closing, m) for m in markets], ignore_index=True))
+        return replace(
+            closing, table=pd.concat([_by_buyers(closing, each) for each in buyers], ignore_index=True)
+        )
     return _unavailable(f"{summary}, and the closing model cannot be fitted to them. {reason}")
 
 
 def _unavailable(reason: str) -> Closing:
-    table = pd.DataFrame(columns=["market", "buyers", "leads", "probability", "std_error"])
-    return Closing(None, None, table, (f"Closed deals are not reported: {reason}",))
+    return Closing(None, None, pd.DataFrame(columns=_TABLE), (f"Closed deals are not reported: {reason}",))
 
 
-def _market_term(market: Market) -> str:
-    return f"market[{market.name}]".replace("`", "'")
+def _market_term(name: str) -> str:
+    return f"market[{name}]".replace("`", "'")
 
 
-def _fixed_terms(covariates: str | None, markets: Sequence[Market]) -> Formula:
-    """The formula without the terms that a replay moves."""
-    formula = parse_formula(covariates or "1")
-    history = find_history(max(markets, key=lambda each: each.n_rows), formula.columns)
-    moving = {PRICE, OBSERVED, FUTURE, BUDGET, *(rule.column for rule in history)}
-    fixed = (term for term in formula.terms if moving.isdisjoint(Formula(None, (term,), False).columns))
-    return Formula(None, tuple(fixed), intercept=True)
-
-
-def _feedback(market: Market, encoder: Encoder) -> pd.DataFrame:
-    """The buyers of leads on which every buyer reported, and at most one was hired."""
-    rows, rank = buyers_in_order(market)
-    lead, hired = market.lead[rows], market.rows["hired"].take(rows).to_numpy(np.float64, na_value=np.nan)
-    complete = (np.bincount(lead, hired, market.n_leads) <= 1) & (
-        np.bincount(market.lead, market.unseen) == 0
-    )
-    keep = complete[lead]
-    frame = pd.DataFrame(encoder.transform(market.rows.take(rows[keep])), columns=list(encoder.names))
-    return frame.assign(**{"_lead": lead[keep], "_hired": hired[keep], RANK: rank[keep]})
+def _feedback(buyers: Buyers, encoder: Encoder) -> pd.DataFrame:
+    frame = pd.DataFrame(encoder.transform(buyers.traits), columns=list(encoder.names))
+    return frame.assign(**{"_lead": buyers.lead, "_hired": buyers.hired, RANK: buyers.rank})[buyers.complete]
 
 
 def _estimable(frame: pd.DataFrame, terms: list[str], hired: Bools) -> list[str]:
@@ -162,20 +194,18 @@ def _estimable(frame: pd.DataFrame, terms: list[str], hired: Bools) -> list[str]
     return kept
 
 
-def _by_buyers(closing: Closing, market: Market) -> pd.DataFrame:
-    odds, (rows, rank) = closing.odds(market), buyers_in_order(market)
+def _by_buyers(closing: Closing, buyers: Buyers) -> pd.DataFrame:
+    odds, lead = closing.odds_on(buyers.traits, buyers.market), buyers.lead
     assert odds is not None
-    lead = market.lead[rows]
-    chance, buyers = odds.chances(odds.theta, rows, rank, lead), np.bincount(lead)[lead]
+    chance, sizes = odds.chances(odds.theta, np.arange(len(lead)), buyers.rank, lead), np.bincount(lead)[lead]
     gradient = (chance * (1 - np.bincount(lead, chance)[lead]))[:, None] * np.column_stack(
-        [odds.x[rows], rank]
+        [odds.x, buyers.rank]
     )
     records = []
-    for size in np.unique(buyers):
-        among = buyers == size
+    for size in np.unique(sizes):
+        among = sizes == size
         leads = among.sum() // size
         slope = gradient[among].sum(axis=0) / leads
-        records.append(
-            (market.name, size, leads, chance[among].sum() / leads, np.sqrt(slope @ odds.covariance @ slope))
-        )
-    return pd.DataFrame(records, columns=_unavailable("").table.columns)
+        error = np.sqrt(slope @ odds.covariance @ slope)
+        records.append((buyers.market, size, leads, chance[among].sum() / leads, error))
+    return pd.DataFrame(records, columns=_TABLE)

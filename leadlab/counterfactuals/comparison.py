@@ -1,0 +1,324 @@
+"""`compare`: policies against the status quo, with intervals."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from leadlab.arrays import Floats
+from leadlab.counterfactuals.experiment import Arm, Experiment, Model, Result
+from leadlab.counterfactuals.intervals import OverRuns, ratio
+from leadlab.counterfactuals.outcomes import (
+    FLOWS,
+    LOWER_IS_BETTER,
+    METRICS,
+    NEED_HIRES,
+    SALES_PER_LEAD,
+    SHARES,
+    check_segments,
+)
+from leadlab.counterfactuals.scenarios import (
+    HIDDEN_PRICES,
+    STATUS_QUO,
+    Scenario,
+    ScenarioLike,
+    as_scenario,
+    read_scenarios,
+)
+from leadlab.counterfactuals.status_quo import check_frame, misfit_notes
+from leadlab.errors import InputError
+from leadlab.estimation.design_specification import as_names
+from leadlab.estimation.plain_settings import whole_number
+from leadlab.limits import require
+from leadlab.tasks import Client
+from leadlab.threads import serial_blas
+
+_SURPLUS = METRICS.index("agent_surplus")
+_LEAST = np.where(np.arange(len(METRICS)) == _SURPLUS, -np.inf, 0.0)
+_MOST = np.where(np.isin(METRICS, SHARES), 1.0, np.inf)
+BETTER = np.where(np.isin(METRICS, LOWER_IS_BETTER), -1.0, 1.0)
+
+
+class Models(Protocol):
+    @property
+    def fits(self) -> Mapping[str, Model]: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Intervals are 95%, and count the parameters' uncertainty, the effects' posterior and simulation noise."""
+
+    table: pd.DataFrame  # the levels of the scenarios that were asked for
+    levels: pd.DataFrame  # with the status quo, and the Monte Carlo error
+    differences: pd.DataFrame  # from the status quo, paired by run
+    segments: pd.DataFrame
+    sales: pd.DataFrame  # the share of leads with each number of sales
+    demand: pd.DataFrame  # where the status quo's purchases go
+    equilibria: pd.DataFrame
+    paths: pd.DataFrame  # the tatonnement at the estimates, from both sides
+    check: pd.DataFrame  # the replayed status quo against the log
+    empty_signal: pd.DataFrame  # "no-signal" less "hide", whenever "hide" is compared
+    assumptions: pd.DataFrame
+    notes: tuple[str, ...]
+    runs: int
+    seed: int
+
+    def summary(self) -> str:
+        return "\n".join([self._overview().to_string(), "", *self.notes])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self._overview().to_html()
+
+    def _overview(self) -> pd.DataFrame:
+        keys = ["market", "scenario", "metric"]
+        changes = self.differences[[*keys, "relative", "probability_better"]]
+        shown = self.table.merge(changes, how="left", on=keys).set_index(keys)
+        return shown.map(
+            lambda value: "" if np.isnan(value) else f"{value:,.{0 if abs(value) >= 1000 else 3}f}"
+        )
+
+
+def compare(
+    fit: Model | Models,
+    scenarios: ScenarioLike | Iterable[ScenarioLike] = ("display", "hide", "hide-pessimistic"),
+    runs: int = 50,
+    seed: int = 0,
+    by: str | Sequence[str] | None = None,
+    client: Client | None = None,
+) -> Comparison:
+    """Replay the log under each scenario, in equilibrium.
+
+    Args:
+        fit: From `fit_market`, for one market or several.
+        scenarios: Names, lines such as "be-first, cap=3", dicts of settings, or `Scenario`s.
+        runs: Each run draws the parameters, the effects and the shocks once, for all scenarios.
+        seed: Fixes every draw.
+        by: Columns of the log, or "regime", by whose values outcomes are also given.
+        client: A Dask client to spread the runs over.
+    """
+    runs, seed = read_runs(runs, seed)
+    models, columns = models_of(fit), as_names("by", by)
+    chosen = scenarios_for(models, scenarios, whole_log=hasattr(fit, "fits"))
+    for model in models:
+        check_segments(columns, model.market.rows)
+    with serial_blas():
+        return joined([_compare_market(model, chosen, runs, seed, columns, client) for model in models])
+
+
+def read_runs(runs: int, seed: int) -> tuple[int, int]:
+    require("runs", whole_number("runs", runs, least=1))
+    return int(runs), whole_number("seed", seed, least=0)
+
+
+def models_of(fit: Model | Models) -> list[Model]:
+    models: list[Any] = list(fit.fits.values()) if hasattr(fit, "fits") else [fit]
+    if not models or not all(hasattr(model, "price_rule") for model in models):
+        raise InputError(f"Policies are replayed on the result of fit_market, not on a {type(fit).__name__}.")
+    return models
+
+
+def scenarios_for(
+    models: Sequence[Model], items: ScenarioLike | Iterable[ScenarioLike], whole_log: bool = False
+) -> tuple[Scenario, ...]:
+    """Scenarios that these markets can replay. One market of several may lack a value that others have."""
+    scenarios = read_scenarios(items, None, min(model.market.lifetime for model in models))
+    for scenario in (each for each in scenarios if each.show_where):
+        for model in models:
+            scenario.shown(model.market.rows.head(0))
+        if whole_log or "market" not in models[0].market.rows:
+            scenario.check(
+                pd.concat([model.market.rows[list(scenario.show_where)] for model in models]), np.inf
+            )
+    return scenarios
+
+
+def joined(comparisons: Sequence[Comparison]) -> Comparison:
+    """Several markets' comparisons as one."""
+    if len(comparisons) == 1:
+        return comparisons[0]
+    frames: dict[str, Any] = {
+        each.name: pd.concat([getattr(part, each.name) for part in comparisons], ignore_index=True)
+        for each in fields(Comparison)
+        if each.type is pd.DataFrame
+    }
+    notes = tuple(f"{part.table['market'].iloc[0]}: {note}" for part in comparisons for note in part.notes)
+    return Comparison(**frames, notes=notes, runs=comparisons[0].runs, seed=comparisons[0].seed)
+
+
+def _compare_market(
+    model: Model,
+    scenarios: Sequence[Scenario],
+    runs: int,
+    seed: int,
+    by: Sequence[str],
+    client: Client | None,
+) -> Comparison:
+    experiment = Experiment(model, seed, by)
+    others = experiment.arms([each for each in scenarios if each.name != STATUS_QUO])
+    arms, meter = [experiment.status_quo, *others], experiment.meter
+    names = [arm.scenario.name for arm in arms]
+    few = (
+        [experiment.arm(as_scenario("no-signal"), False)]
+        if "hide" in names and "no-signal" not in names
+        else []
+    )
+    by_run = experiment.results(others, range(runs), client, few)
+
+    def stacked(part: str) -> Floats:
+        return np.array([[getattr(result, part) for result in run[: len(arms)]] for run in by_run])
+
+    metrics, distributions = stacked("metrics"), stacked("distribution")
+    whole = metrics[:, :, 0]
+    measured = np.isfinite(whole[:, 0]).all(axis=0) & (
+        meter.hiring is not None or ~np.isin(METRICS, NEED_HIRES)
+    )
+    reported = [metric for metric, known in zip(METRICS, measured, strict=True) if known]
+
+    def finish(frame: pd.DataFrame) -> pd.DataFrame:
+        frame = frame[frame["metric"].isin(reported)] if "metric" in frame else frame
+        return frame.reset_index(drop=True).assign(market=model.market.name)[["market", *frame.columns]]
+
+    levels = finish(_frame({"scenario": names, "metric": METRICS}, **_summary("value", whole, _LEAST, _MOST)))
+    asked = pd.concat([levels[levels["scenario"] == each.name] for each in scenarios], ignore_index=True)
+    profiles = np.array([run[0].profile for run in by_run if run[0].profile is not None])
+    check = check_frame(meter, whole[:, 0], distributions[:, 0], profiles)
+    sales = _frame({"scenario": names, "sales": SALES_PER_LEAD}, **_summary("share", distributions, 0, 1))
+    demand = _frame(
+        {"scenario": names[1:], "flow": FLOWS}, **_summary("purchases", stacked("flows")[:, 1:], 0)
+    )
+    return Comparison(
+        table=asked.drop(columns="mc_error"),
+        levels=levels,
+        differences=finish(_differences(names[1:], whole[:, 1:], whole[:, :1])),
+        segments=finish(_segments(experiment, names, metrics[:, :, 1:])),
+        sales=finish(sales),
+        demand=finish(demand),
+        equilibria=finish(_equilibria(arms, by_run)),
+        paths=finish(_paths(arms)),
+        check=finish(check),
+        empty_signal=finish(_empty_signal([*names, *(arm.scenario.name for arm in few)], by_run)),
+        assumptions=finish(_assumptions(model, arms)),
+        notes=(*misfit_notes(check), *_notes(model, arms, runs, reported), *meter.notes),
+        runs=runs,
+        seed=seed,
+    )
+
+
+def _frame(axes: Mapping[str, Sequence[Any]], **columns: Any) -> pd.DataFrame:
+    """One row for each combination of the axes, from arrays of that shape."""
+    shape = [len(labels) for labels in axes.values()]
+    positions = np.indices(shape).reshape(len(shape), -1)
+    keys = {name: np.asarray(axes[name])[each] for name, each in zip(axes, positions, strict=True)}
+    return pd.DataFrame(
+        keys | {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
+    )
+
+
+def _summary(name: str, values: Floats, *bounds: Floats | float) -> dict[str, Floats]:
+    over = OverRuns.of(values)
+    low, high = over.interval(*bounds)
+    return {name: over.mean, "ci_low": low, "ci_high": high, "mc_error": over.monte_carlo_error}
+
+
+def _differences(names: Sequence[str], values: Floats, baseline: Floats) -> pd.DataFrame:
+    relative = OverRuns.of(ratio(values - baseline, np.abs(baseline)))
+    low, high = relative.interval(np.where(_LEAST == 0, -1, -np.inf))
+    return _frame(
+        {"scenario": np.array(names, str).tolist(), "metric": METRICS},
+        **_summary("difference", values - baseline),
+        relative=relative.mean,
+        relative_low=low,
+        relative_high=high,
+        probability_better=OverRuns.of(BETTER * (values - baseline)).chance_positive,
+    )
+
+
+def _segments(experiment: Experiment, names: Sequence[str], metrics: Floats) -> pd.DataFrame:
+    pairs = [(each.column, label) for each in experiment.meter.groupings for label in each.labels]
+    change = OverRuns.of(metrics - metrics[:, :1])
+    low, high = change.interval()
+    frame = _frame(
+        {"scenario": names, "column": [column for column, _ in pairs], "metric": METRICS},
+        segment=np.array([label for _, label in pairs], str)[:, None],
+        **_summary("value", metrics, _LEAST, _MOST),
+        difference=change.mean,
+        difference_low=low,
+        difference_high=high,
+    )
+    frame.insert(2, "segment", frame.pop("segment"))
+    return frame.dropna(subset="value")
+
+
+def _empty_signal(names: list[str], by_run: list[list[Result]]) -> pd.DataFrame:
+    if "hide" not in names:
+        return _differences([], np.empty((1, 0, len(METRICS))), np.empty((1, 0, len(METRICS))))
+    pair = [names.index("no-signal"), names.index("hide")]
+    values = np.array([[run[k].metrics[0] for k in pair] for run in by_run if len(run) == len(names)])
+    return _differences(["no-signal"], values[:, :1], values[:, 1:])
+
+
+def _equilibria(arms: Sequence[Arm], by_run: list[list[Result]]) -> pd.DataFrame:
+    solved = [[run[k].equilibrium for run in by_run] for k in range(len(arms))]
+    return _frame(
+        {"scenario": [arm.scenario.name for arm in arms], "regime": range(len(arms[0].slope))},
+        rate=[np.mean([each.rates for each in runs], axis=0) for runs in solved],
+        rate_from_below=[arm.sides[0].rates for arm in arms],
+        rate_from_above=[arm.sides[-1].rates for arm in arms],
+        residual=[np.max([np.abs(each.residual) for each in runs], axis=0) for runs in solved],
+        tolerance=[np.max([each.tolerance for each in runs], axis=0) for runs in solved],
+        replays=[[np.mean([len(each.beliefs) for each in runs])] for runs in solved],
+        unique=[[arm.unique] for arm in arms],
+    )
+
+
+def _paths(arms: Sequence[Arm]) -> pd.DataFrame:
+    records = [
+        (arm.scenario.name, start, step, regime, belief, side.realised[step, regime])
+        for arm in arms
+        for start, side in zip(("below", "above"), arm.sides, strict=True)
+        for (step, regime), belief in np.ndenumerate(side.beliefs)
+    ]
+    return pd.DataFrame(records, columns=["scenario", "start", "step", "regime", "belief", "realised"])
+
+
+def _assumptions(model: Model, arms: Sequence[Arm]) -> pd.DataFrame:
+    records = []
+    for scenario in (arm.scenario for arm in arms):
+        lines = [scenario.describe()]
+        if scenario.hides or scenario.partial:
+            moves = not model.price_rule.flat or scenario.price_per_sale
+            treatment = HIDDEN_PRICES[scenario.hidden_prices] if moves else "prices do not depend on it"
+            lines.append(f"Where the count is not shown, {treatment}.")
+            lines.append(
+                "Surplus values a purchase at the lead's true count, not at the count that was expected."
+            )
+        records += [(scenario.name, line) for line in lines]
+    return pd.DataFrame(records, columns=["scenario", "assumption"])
+
+
+def _notes(model: Model, arms: Sequence[Arm], runs: int, reported: Sequence[str]) -> list[str]:
+    notes = [
+        f"Scenario {arm.scenario.name!r} has several equilibria: P settles at {arm.sides[0].rates.round(4)} from "
+        f"below and {arm.sides[1].rates.round(4)} from above. The one nearer the log's is reported."
+        for arm in arms
+        if not arm.unique
+    ]
+    notes += [
+        f"Scenario {arm.scenario.name!r} shows its signal on none of this market's views."
+        for arm in arms
+        if arm.scenario.partial and not arm.policy.shown.any()
+    ]
+    if runs == 1:
+        notes.append("One run gives no intervals. Ask for more runs.")
+    if "agent_surplus" not in reported:
+        notes.append("Agents' surplus is not reported: the price coefficient is not negative in every run.")
+    if model.closing is not None and "closed_deals" not in reported:
+        notes += model.closing.notes
+    if model.history:
+        notes.append(f"Recomputed in each replay: {'; '.join(rule.describe() for rule in model.history)}.")
+    return [*notes, *model.price_rule.describe()]

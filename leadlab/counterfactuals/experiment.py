@@ -1,0 +1,179 @@
+"""Paired equilibrium runs: each run draws parameters, effects and shocks once, and plays every policy on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from leadlab.arrays import Floats, Ints
+from leadlab.counterfactuals.equilibrium import Equilibrium, Settled, purchase_rates, settle
+from leadlab.counterfactuals.kernel import Policy
+from leadlab.counterfactuals.outcomes import Meter, grouping
+from leadlab.counterfactuals.replay import Arena, Replayable, Run
+from leadlab.counterfactuals.scenarios import Scenario
+from leadlab.counterfactuals.status_quo import purchase_profile
+from leadlab.data_schemas.market import Market
+from leadlab.errors import ConvergenceError
+from leadlab.estimation.closing import HiringOdds
+from leadlab.estimation.utility import Utility
+from leadlab.progress import step
+from leadlab.tasks import Client, map_tasks
+from leadlab.threads import serial_blas, spread
+
+_PROFILED_RUNS = 10  # runs whose status quo is also broken down by count and by age
+_APART = 8  # tolerances: twice the sampling noise of one replay
+_TASKS = 25
+
+
+class HiringModel(Protocol):
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+    def odds(self, market: Market) -> HiringOdds | None: ...
+
+
+class Model(Replayable, Protocol):
+    """A fit, or the truth of a simulated market."""
+
+    @property
+    def closing(self) -> HiringModel | None: ...
+    def utility(self, draw: int | None = None, *, seed: int = 0, uncertain: bool = True) -> Utility: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """A scenario, with the equilibrium at the estimates from which its runs start."""
+
+    scenario: Scenario
+    policy: Policy
+    outside_sales: Ints
+    pilot: Equilibrium
+    excess: Floats
+    slope: Floats  # of the realised rate in the believed one
+    sides: tuple[Equilibrium, ...]  # reached from P = 0 and from P = 1, if both were tried
+
+    @property
+    def unique(self) -> bool:
+        ends = np.array([side.rates for side in self.sides])
+        return bool((np.ptp(ends, axis=0) <= _APART * self.pilot.tolerance).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One scenario in one run."""
+
+    metrics: Floats  # segments by metrics
+    distribution: Floats
+    flows: Floats
+    equilibrium: Equilibrium
+    profile: Floats | None = None
+
+
+class Experiment:
+    """The status quo of one market, ready to be set against any scenarios."""
+
+    def __init__(self, model: Model, seed: int, by: Sequence[str] = (), diagnose: bool = True) -> None:
+        self.model, self.seed, self.arena, self._diagnose = model, seed, Arena.of(model), diagnose
+        hiring = None if model.closing is None else model.closing.odds(model.market)
+        self.meter = Meter(model.market, hiring, tuple(grouping(model.market, column) for column in by))
+        self._trial = self.arena.run(model.utility(0, seed=seed, uncertain=False), seed)
+        self.status_quo = self.arm(Scenario())
+
+    def arms(self, scenarios: Sequence[Scenario]) -> list[Arm]:
+        with step("Finding equilibria", len(scenarios)) as advance:
+
+            def one(scenario: Scenario) -> Arm:
+                arm = self.arm(scenario) if scenario.levers else replace(self.status_quo, scenario=scenario)
+                advance()
+                return arm
+
+            return spread(one, scenarios)
+
+    def arm(self, scenario: Scenario, both_sides: bool = True) -> Arm:
+        arena, logged = self.arena, self.model.beliefs.rates
+        policy = arena.policy(scenario)
+        starts = [0 * logged, 0 * logged + 1] if both_sides and self._diagnose else [logged]
+        found = [self._settle(scenario, policy, self._trial, start) for start in starts]
+        pilot = min(found, key=lambda each: float(np.abs(each.equilibrium.rates - logged).sum()))
+        rates, realised = pilot.equilibrium.rates, pilot.equilibrium.realised[-1]
+        raised, _ = purchase_rates(
+            arena, arena.play(policy, self._trial.draw(policy), 1.2 * rates, pilot.excess)
+        )
+        slope = (raised - realised) / np.maximum(0.2 * rates, 1e-12)
+        sides = tuple(each.equilibrium for each in found)
+        return Arm(
+            scenario,
+            policy,
+            self.meter.outside_sales(scenario),
+            pilot.equilibrium,
+            pilot.excess,
+            slope,
+            sides,
+        )
+
+    def results(
+        self, arms: Sequence[Arm], runs: range, client: Client | None = None, few: Sequence[Arm] = ()
+    ) -> list[list[Result]]:
+        """By run: the status quo, each arm, and in the profiled runs each of `few`."""
+        if client is not None:
+            batches = [runs[k::_TASKS] for k in range(min(_TASKS, len(runs)))]
+            done = map_tasks(partial(self.results, arms, few=few), batches, client, description="Replaying")
+            return [done[k % _TASKS][k // _TASKS] for k in range(len(runs))]
+        with serial_blas(), step(f"Replaying {self.model.market.name}", len(runs)) as advance:
+
+            def one(number: int) -> list[Result]:
+                results = self._run([*arms, *few] if number < _PROFILED_RUNS else arms, number)
+                advance()
+                return results
+
+            return spread(one, runs)
+
+    def _run(self, arms: Sequence[Arm], number: int) -> list[Result]:
+        meter, first = self.meter, self.status_quo
+        run = self.arena.run(self.model.utility(number, seed=self.seed), self.seed, number)
+        theta = meter.hiring and meter.hiring.draw(np.random.default_rng([self.seed, number, 0xDEA1]))
+        baseline = self._settle(first.scenario, first.policy, run, first.pilot.rates, first.slope)
+        # What moved this run's status quo moves the other policies much alike.
+        shift = baseline.equilibrium.rates / np.maximum(first.pilot.rates, 1e-12)
+
+        def measure(arm: Arm, settled: Settled) -> Result:
+            sold = meter.sales_per_lead(settled.sales.row, arm.outside_sales, arm.scenario.cap)
+            metrics = meter.metrics(settled.sales, sold, run.price_slope, theta)
+            flows = meter.flows(baseline.sales, settled.sales)
+            return Result(metrics, meter.distribution(sold), flows, settled.equilibrium)
+
+        results = [measure(first, baseline)]
+        for arm in arms:
+            if arm.scenario.levers:
+                start = np.minimum(arm.pilot.rates * shift, 1)
+                results.append(
+                    measure(arm, self._settle(arm.scenario, arm.policy, run, start, arm.slope, arm.excess))
+                )
+            else:
+                results.append(results[0])
+        if self._diagnose and number < _PROFILED_RUNS:
+            shown = np.empty((self.model.market.n_rows, 3))
+            row = self.arena.play(
+                first.policy, run.draw(first.policy), baseline.equilibrium.rates, None, shown
+            ).row
+            results[0] = replace(
+                results[0], profile=purchase_profile(self.model.market, shown[:, 0], shown[:, 2], row)
+            )
+        return results
+
+    def _settle(
+        self,
+        scenario: Scenario,
+        policy: Policy,
+        run: Run,
+        start: Floats,
+        slope: Floats | float = 0.0,
+        excess: Floats | None = None,
+    ) -> Settled:
+        try:
+            return settle(self.arena, policy, run.draw(policy), start, slope, excess)
+        except ConvergenceError as error:
+            raise ConvergenceError(
+                f"Scenario {scenario.name!r} in market {self.model.market.name!r}. {error}"
+            ) from None
