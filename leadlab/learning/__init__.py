@@ -20,12 +20,14 @@ _NAMES = {
     ],
     "costs.knapsack": ["knapsack_expert"],
     "costs.counterexample": ["GreedyTrap"],
+    "costs.simulated": ["dispatch_choices"],
     "curves.estimators": ["SGDSIP", "MLSGD", "PenalizedSpline"],
     "curves.grid": ["Convolution", "GaussianBlur", "step_response"],
     "curves.simulated": ["brownian_curves", "running_totals", "activity_curves"],
     "bandits.explore_first": ["ExploreFirst", "corollary_exploration"],
     "bandits.policies": ["Rewards", "StrategyAware", "ShiftedBoundaries"],
     "bandits.separation": ["check_separation", "play", "inseparable_population"],
+    "bandits.trial": ["fit_trial", "assign_table"],
     "bandits.simulated": ["strategic_regret", "discount_trial"],
 }
 # Loaded on first use, so that one learner does not import the libraries of all the others.

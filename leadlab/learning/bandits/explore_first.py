@@ -173,7 +173,10 @@ class ExploreFirst:
         self.policy = StrategyAware(Rewards(weights, intercepts), self.agent_rewards, self.budget)
 
     def save(self, path: FilePath) -> None:
-        """Write the state as JSON. Contexts still waiting for a reward are part of it."""
+        write_text(path, self.to_json())
+
+    def to_json(self) -> str:
+        """The whole state, with the contexts that still wait for a reward."""
         state = {
             "format": FORMAT,
             "version": VERSION,
@@ -188,7 +191,7 @@ class ExploreFirst:
             "scatter": self._scatter.tolist(),
             "pending": [[count, *key] for key, count in self._pending.items()],
         }
-        write_text(path, json.dumps(state))
+        return json.dumps(state)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:

@@ -37,6 +37,11 @@ class Comparisons:
         np.maximum.at(slack, self.choice, -(self.differences @ cost))
         return slack
 
+    def scale(self) -> Floats:
+        """Each feature's root mean square difference, or 1 where it has none."""
+        scale = np.sqrt((self.differences**2).sum(axis=0) / max(len(self.choice), 1))
+        return np.where(scale > 0, scale, 1.0)
+
     def average(self) -> Floats:
         """The mean over choices of each one's mean difference."""
         sizes = np.bincount(self.choice)
@@ -81,13 +86,16 @@ class Observations:
         choice = np.repeat(np.arange(len(self._found)), [len(rows) for rows in self._found])
         return Comparisons.of(np.vstack(self._found), choice, len(self._found))
 
-    def probe(self, cost: Floats) -> bool:
-        """Add each action that beats the expert's under `cost`. Returns whether any was new."""
+    def grow(self, costs: Floats) -> Comparisons | None:
+        """Add each action that beats the expert's under one of `costs`. Returns None if none was new."""
+        return self.comparisons() if sum(self._probe(cost) for cost in costs) else None
+
+    def _probe(self, cost: Floats) -> bool:
         grew = False
         for at, problem in self.solvers.items():
             difference = self._differences(at, solve(problem, cost)[None])
             known = (self._found[at] @ cost).min(initial=0.0)
-            if difference[0] @ cost < known - 1e-8 * np.abs(difference).max():
+            if difference[0] @ cost < known - 1e-8 * np.abs(difference * cost).max():
                 self._found[at] = np.vstack([self._found[at], difference])
                 grew = True
         return grew
@@ -96,6 +104,6 @@ class Observations:
         differences = options - self._chosen[at]
         # A solver returns the expert's own action only up to rounding.
         differences[
-            np.abs(differences) <= 1e-10 * np.abs(self._chosen[at]) + 1e-13 * np.abs(options).max()
+            np.abs(differences) <= 1e-10 * np.abs(self._chosen[at]) + 1e-13 * np.abs(options).max(axis=0)
         ] = 0
         return differences

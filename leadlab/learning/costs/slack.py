@@ -16,8 +16,7 @@ def least_slack(comparisons: Comparisons, advantage: Floats, prior: Floats) -> F
     With `advantage` the mean difference, the answer does not depend on the features' units, and slips
     to a random option do not bias it. It is zero if no allowed cost favours the choices on average.
     """
-    scale = np.sqrt((comparisons.differences**2).mean(axis=0))
-    scale[scale == 0] = 1.0
+    scale = comparisons.scale()
     differences, advantage, prior = comparisons.differences / scale, advantage / scale, unit(prior / scale)
     cost = nearest_in_cone(advantage, prior)
     if advantage @ cost < 1e-16:

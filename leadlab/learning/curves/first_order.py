@@ -66,7 +66,7 @@ class FirstOrder:
                 if settings.paper:
                     sizes, shares = settings.rate / np.sqrt(counts), 1 / counts
                 else:
-                    # Iterate t has weight t(t+1), so the first half counts for an eighth and needs no storing.
+                    # Iterate t has weight t(t+1), so the first half of the run counts for an eighth.
                     sizes, shares = (
                         np.full(len(rows), settings.rate / typical / np.sqrt(total)),
                         3 / (counts + 2),
