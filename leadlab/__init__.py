@@ -9,11 +9,24 @@ __version__ = "0.1.0"
 _HOMES = {
     "LeadlabError": "errors",
     "read_log": "data_schemas.log",
+    "read_table": "data_schemas.tables",
     "fit_choice": "estimation.choice",
     "fit_market": "estimation.marketplace",
+    "fit_shares": "estimation.shares",
+    "aggregate_log": "estimation.shares",
     "load": "estimation.saving",
+    "Scenario": "counterfactuals.scenarios",
     "compare": "counterfactuals.comparison",
+    "optimize": "counterfactuals.search",
     "simulate": "simulation.simulator",
+    "simulate_market": "simulation.simulator",
+    "validate": "simulation.validation",
+    "bootstrap": "simulation.bootstrap",
+    "gather_findings": "reports.findings",
+    "render_report": "reports.report",
+    "model_table": "reports.tables",
+    "read_study": "study.study_file",
+    "run_study": "study.running",
 }
 __all__ = list(_HOMES)
 

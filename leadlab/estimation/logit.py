@@ -155,8 +155,8 @@ class Ascent:
         scale = np.outer(size, size)
         last = information[np.ix_(columns, columns)]
         values, vectors = linalg.eigh(last / scale, self.first_information / scale)
-        if (values < 1e-9).any():
-            self._refuse(vectors[:, values < 1e-9], "separating chosen rows from the others perfectly")
+        if (gone := values < np.clip(10 * self.distance**2, 1e-9, 1e-5)).any():
+            self._refuse(vectors[:, gone], "separating chosen rows from the others perfectly")
 
     def _refuse(self, directions: Floats, cause: str) -> NoReturn:
         involved = (np.abs(directions) > 0.05 * np.abs(directions).max(axis=0)).any(axis=1)

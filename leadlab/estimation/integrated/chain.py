@@ -13,6 +13,7 @@ from leadlab.estimation.logit import probabilities
 _ROUND = 24  # sweeps between evaluations of the curvature
 _KEEP_EVERY = 4
 _KEPT_DRAWS = 32
+_BATCH_VALUES = 24_000_000
 _TAILS = 6.0  # degrees of freedom of Metropolis proposals
 
 
@@ -53,7 +54,10 @@ def averages_at(model: Model, theta: Floats, latent: Floats) -> Averages:
 class Chain:
     def __init__(self, model: Model, latent: Floats, rng: np.random.Generator) -> None:
         self.model, self.latent, self.rng = model, latent.copy(), rng
-        self.residuals = np.empty(len(model.problem.x))
+        # Several sweeps' residuals meet x in one product, which saves reading it each time.
+        rows = len(model.problem.x)
+        self.batch = np.empty((int(np.clip(_BATCH_VALUES // rows, 1, 12)), rows))
+        self.residuals = self.batch[0]
         self.strides = [np.full((len(block.sold), 1), 0.8) for block in model.blocks]
         # w is stale after a step that integrates it out, so those steps come last.
         self.order = sorted(
@@ -85,9 +89,12 @@ class Chain:
         latent, totals = np.empty((2, sweeps, model.cells.size))
         direct = np.empty((sweeps, model.columns))
         for s in range(sweeps):
+            slot = s % len(self.batch)
+            self.residuals = self.batch[slot]
             self._sweep()
             latent[s], totals[s] = self.latent, model.cells.totals(self.residuals)
-            np.dot(self.residuals, problem.x, out=direct[s])
+            if slot + 1 == len(self.batch) or s + 1 == sweeps:
+                direct[s - slot : s + 1] = self.batch[: slot + 1] @ problem.x
         scores, gradient, own_terms = self.path.scores(self.theta, latent, totals, direct)
         tally.scores.append(scores)
         tally.latent += latent.sum(axis=0)

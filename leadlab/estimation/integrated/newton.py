@@ -19,6 +19,7 @@ class Newton:
     step: Floats  # over all of theta
     distance: Floats  # the step of each free parameter, in standard errors
     noise: Floats  # and its Monte Carlo error
+    curvature_noise: float  # the largest relative error of a variance that is due to averaging few curvatures
     trusted: bool  # Louis's identity was used as it stands, not tempered
 
 
@@ -27,7 +28,8 @@ def newton_step(tallies: list[Tally], path: Path) -> Newton:
     square = np.ix_(free, free)
     series = np.array([np.concatenate(tally.scores) for tally in tallies])
     scores = series.reshape(-1, series.shape[-1])
-    complete = np.mean([each for tally in tallies for each in tally.curvatures], axis=0)
+    curvatures = np.array([each for tally in tallies for each in tally.curvatures])
+    complete = curvatures.mean(axis=0)
     if not (np.isfinite(scores).all() and np.isfinite(complete).all()):
         raise ConvergenceError(
             "The sampler's utilities overflowed. Look for extreme covariates, or separation."
@@ -45,7 +47,12 @@ def newton_step(tallies: list[Tally], path: Path) -> Newton:
     influence = series[..., free] @ covariance / errors
     step = np.zeros(len(information))
     step[free] = influence.mean(axis=(0, 1)) * errors
-    return Newton(information, step, np.abs(step[free]) / errors, error_of_mean(influence), trusted)
+    scaled = covariance / errors
+    variances = np.sum(scaled * (curvatures[:, *square] @ scaled), axis=1)
+    # The spread of so few is itself uncertain, hence the small denominator.
+    curvature_noise = float(variances.std(axis=0, ddof=1).max() / np.sqrt(max(len(variances) - 2, 0.1)))
+    distance = np.abs(step[free]) / errors
+    return Newton(information, step, distance, error_of_mean(influence), curvature_noise, trusted)
 
 
 def error_of_mean(series: Floats) -> Floats:

@@ -21,7 +21,7 @@ class Sampler:
         self.patience = 1 if all(block.is_intercept for block in model.blocks) else 3
         self.path_sweeps = 0  # how many draws the path was built from
         self.effects_distance = 0.0  # the absorbed effects' last step, in standard errors (root mean square)
-        self.all_sweeps = 0
+        self.all_sweeps = self.moves = 0
         self._restart(burn=6)
 
     @property
@@ -57,6 +57,7 @@ class Sampler:
         for chain in self.chains:
             chain.latent = path.carry(chain.latent, step) + shift
         self.path_sweeps, self.theta, self.path = self.sweeps, self.theta + step, path.advanced(step)
+        self.moves += 1
         self._restart(burn=2 if far else 6)
 
     def _restart(self, burn: int) -> None:

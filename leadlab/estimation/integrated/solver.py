@@ -7,12 +7,14 @@ from leadlab.arrays import Floats, Ints
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.integrated.chain import averages_of
 from leadlab.estimation.integrated.evidence import log_likelihood
+from leadlab.estimation.integrated.merging import solve_merged
 from leadlab.estimation.integrated.model import Model, latent_of
 from leadlab.estimation.integrated.newton import Newton, newton_step
 from leadlab.estimation.integrated.sampler import Sampler
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.mixed.tastes import starting_values
 from leadlab.estimation.problem import Factor, GroupValues, Problem, Solution
+from leadlab.estimation.results_spreads import theta_names
 from leadlab.threads import serial_blas
 
 TOLERANCE = 0.05  # Monte Carlo error of every estimate, in standard errors
@@ -25,48 +27,62 @@ _MOST_MOVES = 80
 
 def solve_integrated(problem: Problem, seed: int = 0, tolerance: float = TOLERANCE) -> Solution:
     """Maximum likelihood with every random block integrated out. A seed fixes the result."""
-    with serial_blas(), progress.step("Integrating out the effects") as advance:
-        model, plain = Model(problem), solve_logit(problem, tolerance=1.0)
-        theta = starting_values(problem, plain.theta)
-        sampler = Sampler(
-            model, theta, np.concatenate([np.zeros(model.absorbed.start), latent_of(plain.absorbed)]), seed
+    with serial_blas():
+        return solve_merged(problem, lambda merged: _solve(merged, seed, tolerance))
+
+
+def _solve(problem: Problem, seed: int, tolerance: float) -> Solution:
+    model, plain = Model(problem), solve_logit(problem)
+    theta = starting_values(problem, plain.theta)
+    latent = np.concatenate([np.zeros(model.absorbed.start), latent_of(plain.absorbed)])
+    sampler = Sampler(model, theta, latent, seed)
+    newton = _climb(sampler, tolerance)
+    notes, noise = plain.notes, float(newton.noise.max())
+    if noise > tolerance:
+        name = _name(problem, int(np.argmax(newton.noise)))
+        notes += (
+            f"These data say little about {name}: its Monte Carlo error is {noise:.2f} standard errors.",
         )
-        reach = _reach(model, theta)
-        sweeps, moves, near_moves = 8 * sampler.patience, 0, 0
+    diagnostics = {
+        "iterations": float(sampler.moves),
+        "sweeps": float(sampler.all_sweeps),
+        "last_step": float(newton.distance.max()),
+        "monte_carlo_error": noise,
+    }
+    return _solution(sampler, newton, plain, seed, diagnostics, notes)
+
+
+def _climb(sampler: Sampler, tolerance: float) -> Newton:
+    """Move theta until the next step is short, then draw there until that step is precise."""
+    problem, patience, reach = sampler.model.problem, sampler.patience, _reach(sampler.model, sampler.theta)
+    # Past this many sweeps the tolerance widens, so that one weak parameter cannot hold up the rest for long.
+    ample = max(1_500, 1e8 / len(problem.x)) * (TOLERANCE / tolerance) ** 2
+    sweeps, near_moves, curvature = 8 * patience, 0, True
+    with progress.step("Integrating out the effects") as advance:
         while True:
-            sampler.run(sweeps)
+            sampler.run(sweeps, curvature)
             advance()
             newton = newton_step(sampler.tallies, sampler.path)
-            distance, noise = newton.distance.max(), newton.noise.max()
-            settled = sampler.path_sweeps >= 40 * sampler.patience and sampler.effects_distance < 0.3
-            # A step that is mostly noise calls for more draws, unless those already made could sharpen the path.
+            noise, drawn = newton.noise.max(), sampler.sweeps
+            allowed = min(tolerance * max(1.0, drawn / ample), _WORST_TOLERANCE)
+            settled = sampler.path_sweeps >= 40 * patience and sampler.effects_distance < 0.3
+            # A step that is mostly noise calls for more draws instead.
             clear = ((newton.distance > _NEAR) & (newton.distance > 2.5 * newton.noise)).any()
-            if clear or not settled:
-                moves, far = moves + 1, distance > 4
-                if moves > _MOST_MOVES:
-                    raise _failure(problem, newton, sampler)
+            if (clear or not settled) and sampler.moves < _MOST_MOVES:
+                far = newton.distance.max() > 4
                 sampler.move(_limited(newton, sampler, reach), far)
                 near_moves += not far
-                sweeps = (8 if far else 48 * min(near_moves, 8)) * sampler.patience
-            elif newton.trusted and sampler.sweeps >= _LEAST_SWEEPS and noise <= tolerance:
-                break
-            elif sampler.sweeps < _MOST_SWEEPS:
-                wanted = sampler.sweeps * ((noise / tolerance) ** 2 - 1)
-                sweeps = int(max(48, _LEAST_SWEEPS - sampler.sweeps, min(wanted, sampler.sweeps)))
-            elif newton.trusted and noise <= _WORST_TOLERANCE:
-                break
+                sweeps, curvature = (8 if far else 48 * min(near_moves, 8)) * patience, True
+            elif clear or not settled:
+                raise _failure(problem, newton, sampler)
+            elif newton.trusted and drawn >= _LEAST_SWEEPS and noise <= allowed:
+                return newton
+            elif drawn < max(_MOST_SWEEPS, 5 * ample):
+                wanted = drawn * ((noise / allowed) ** 2 - 1)
+                sweeps = int(max(48, _LEAST_SWEEPS - drawn, min(wanted, drawn)))
+                curvature = newton.curvature_noise > tolerance / 2
             else:
                 raise _failure(problem, newton, sampler)
-        notes = plain.notes
-        if noise > tolerance:
-            notes += (f"The chains mix slowly: Monte Carlo error is up to {noise:.2f} standard errors.",)
-        diagnostics = {
-            "iterations": moves,
-            "sweeps": sampler.all_sweeps,
-            "last_step": distance,
-            "monte_carlo_error": noise,
-        }
-        return _solution(sampler, newton, plain, seed, {k: float(v) for k, v in diagnostics.items()}, notes)
 
 
 def _reach(model: Model, start: Floats) -> Floats:
@@ -75,9 +91,7 @@ def _reach(model: Model, start: Floats) -> Floats:
     for block in model.blocks:
         tastes = block.tastes
         reach[tastes.spreads] = 0.5 * np.diag(tastes.factor(start))[[i for i, _ in tastes.block.entries]]
-        reach[[column for column, sign in zip(tastes.block.columns, tastes.signs, strict=False) if sign]] = (
-            0.5
-        )
+        reach[tastes.positions[np.flatnonzero(tastes.signs)]] = 0.5
     return reach
 
 
@@ -88,15 +102,14 @@ def _limited(newton: Newton, sampler: Sampler, reach: Floats) -> Floats:
     return np.asarray(step / max(1.0, np.max(np.abs(step) / np.maximum(reach, growing)), utility_change))
 
 
+def _name(problem: Problem, free: int) -> str:
+    return theta_names(problem.names, problem.blocks)[problem.free[free]]
+
+
 def _failure(problem: Problem, newton: Newton, sampler: Sampler) -> ConvergenceError:
-    names = [*problem.names] + [
-        f"the spread of {problem.names[block.columns[i]] if block.columns else block.groups.name}"
-        for block in problem.blocks
-        for i, _ in block.entries
-    ]
-    worst = np.argmax(newton.distance + newton.noise)
+    worst = int(np.argmax(newton.distance + newton.noise))
     return ConvergenceError(
-        f"The integrated likelihood did not settle in {sampler.all_sweeps:,} sweeps: {names[problem.free[worst]]} "
+        f"The integrated likelihood did not settle in {sampler.all_sweeps:,} sweeps: {_name(problem, worst)} "
         f"is {newton.distance[worst]:.2g} standard errors from the maximum, with Monte Carlo error "
         f"{newton.noise[worst]:.2g}. These data say too little about it. Simplify the model, or add data."
     )

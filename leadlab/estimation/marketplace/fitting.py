@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from leadlab.arrays import Bools
 from leadlab.data_schemas.market import Market
 from leadlab.errors import IdentificationError, LeadlabError, unknown
 from leadlab.estimation.beliefs import fit_beliefs
@@ -84,8 +85,10 @@ def _fit_or_explain(settings: MarketSettings, market: Market) -> MarketFit | str
         return str(error)
 
 
-def fit_arrays(market: Market, settings: MarketSettings, closing: bool = True) -> MarketFit:
-    """Fit one market. `closing=False` leaves out the closing model, for callers that pool it or do not need it."""
+def fit_arrays(
+    market: Market, settings: MarketSettings, closing: bool = True, training: Bools | None = None
+) -> MarketFit:
+    """Fit one market. `closing=False` leaves out the closing model, and `training` limits the utility to some rows."""
     if (sales := int(market.purchased.sum())) < _LEAST_PURCHASES:
         raise IdentificationError(
             f"Market {market.name!r} has {sales} purchases, and a fit needs at least {_LEAST_PURCHASES}. "
@@ -96,7 +99,10 @@ def fit_arrays(market: Market, settings: MarketSettings, closing: bool = True) -
         beliefs = fit_beliefs(market, thesis)
         history = find_history(market, settings.covariate_columns, settings.history)
         price_rule = fit_price_rule(market, history, settings.price_rule)
-        views, choices = view_frame(market, beliefs, settings, history), choices_of(market, thesis, history)
+        views, choices = (
+            view_frame(market, beliefs, settings, history),
+            choices_of(market, thesis, history, training),
+        )
         terms = [OBSERVED, FUTURE, PRICE, *([f"({settings.covariates})"] if settings.covariates else [])]
         terms += [WEEKDAY] if settings.weekdays and views[WEEKDAY].nunique() > 1 else []
         means, notes = pd.DataFrame(), market.notes

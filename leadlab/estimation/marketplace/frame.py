@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from leadlab.arrays import Ints
+from leadlab.arrays import Bools, Ints
 from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import InputError, unknown
@@ -88,18 +88,19 @@ class Choices:
         return frame.assign(choice_set=self.sets, purchased=self.chosen, **{REPEAT: repeat.astype(np.int8)})
 
 
-def choices_of(market: Market, thesis: bool, history: History) -> Choices:
+def choices_of(market: Market, thesis: bool, history: History, training: Bools | None = None) -> Choices:
     """Several purchases in a day are rounds, in the order of their views.
 
     By default a buyer chooses again among the remaining leads, until the outside option. If nobody ever buys twice,
     there is one round. The thesis repeats the whole set once for each purchase.
     """
     rank = earlier_in_group(market.purchased, opens_group(market.set_of_row))
-    bought = np.bincount(market.set_of_row[market.purchased], minlength=market.n_sets)
+    used = market.available if training is None else market.available & training
+    bought = np.bincount(market.set_of_row[market.purchased & used], minlength=market.n_sets)
     rounds = np.maximum(bought, 1) if thesis or bought.max() < 2 else bought + 1
     budget = market.budget if any(rule.column == BUDGET for rule in history) and not thesis else None
     spent = np.zeros(market.n_sets)
-    rows, parts = np.flatnonzero(market.available).astype(np.int32), []
+    rows, parts = np.flatnonzero(used).astype(np.int32), []
     for turn in range(rounds.max()):
         sets = market.set_of_row[rows]
         chosen = market.purchased[rows] & (rank[rows] == turn)

@@ -19,7 +19,7 @@ from leadlab.estimation.marketplace.groups import id_levels
 from leadlab.estimation.marketplace.quality import explained_covariance
 from leadlab.estimation.marketplace.result import SHOCK
 from leadlab.estimation.marketplace.settings import MarketSettings
-from leadlab.estimation.marketplace.unseen import Gaps, solve_with_unseen
+from leadlab.estimation.marketplace.unseen import Gaps, Trials, solve_with_unseen
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.problem import Factor, RandomBlock, Solution
@@ -59,6 +59,8 @@ class MarketModel:
     def fit(self) -> ChoiceFit:
         market, settings, source = self.market, self.settings, self.choices.source
         spec, options = settings.specification(self.formula), MixedOptions(seed=settings.seed)
+        if OBSERVED in spec.endogenous:  # a lead's views share one history
+            spec = replace(spec, first_stage_cluster=("lead_id",))
         design = self._with_own_groups(build_design(self.frame, spec))
         errors = choose_errors(self.frame, spec, design)
         check_errors_available(design.problem, errors)
@@ -105,21 +107,20 @@ class MarketModel:
         try:
             if settings.estimator == "thesis":
                 return solve_with_shock(problem, settings.seed)
-            trials = (None, None)
-            if settings.unseen_buyers and self.market.unseen.any():
-                x, list_prices = (
-                    problem.x[:, : len(design.encoder.names)],
-                    self.price_rule.list_prices(self.market),
-                )
-                lead_level = self.lead_level(design.encoder)
-                typical = x[: self.choices.first_round].mean(axis=0)
-                trials = Gaps(
-                    self.market, self.beliefs, design.encoder, self.views, list_prices, lead_level, typical
-                ).trials()
-            return solve_with_unseen(problem, *trials, settings.seed, settings.tolerance)
+            return solve_with_unseen(problem, *self._unseen(design), settings.seed, settings.tolerance)
         except IdentificationError:
             explain_failure(problem)
             raise
+
+    def _unseen(self, design: Design) -> tuple[Trials | None, Trials | None]:
+        market, encoder = self.market, design.encoder
+        if not (self.settings.unseen_buyers and market.unseen.any()):
+            return None, None
+        typical = design.problem.x[: self.choices.first_round, : len(encoder.names)].mean(axis=0)
+        prices = self.price_rule.list_prices(market)
+        return Gaps(
+            market, self.beliefs, encoder, self.views, prices, self.lead_level(encoder), typical
+        ).trials()
 
     def lead_level(self, encoder: Encoder) -> Bools:
         """Design columns whose data never change within a lead."""
@@ -141,14 +142,9 @@ class MarketModel:
             return choice.params, choice.covariance
         encoder, terms = choice.encoder, list(choice.params.index)
         others = self.lead_level(encoder) & ~np.isin(encoder.names, means.columns)
-        explained = explained_covariance(
-            means, encoder.transform(self.views.take(self.market.first_row))[:, others]
-        )
-        values, slopes, spread = (
-            choice.params.to_numpy(copy=True),
-            [terms.index(n) for n in means],
-            terms.index("sd(lead_id)"),
-        )
+        leads = encoder.transform(self.views.take(self.market.first_row))
+        explained, values = explained_covariance(means, leads[:, others]), choice.params.to_numpy(copy=True)
+        slopes, spread = [terms.index(name) for name in means.columns], terms.index("sd(lead_id)")
         total = np.sqrt(values[spread] ** 2 + values[slopes] @ explained @ values[slopes])
         jacobian = np.eye(len(terms))
         jacobian[spread, [spread, *slopes]] = np.r_[values[spread], explained @ values[slopes]] / total

@@ -100,12 +100,14 @@ class MarketFit(Estimates):
         coefficients: list[float | Floats] = list(fixed)
         rng = np.random.default_rng([seed, draw or 0, 2])
         for each, values in zip(tastes, choice.random, strict=True):
-            if fresh:
-                u = rng.standard_normal(values.mean.shape)
-            else:
-                u = values.mean + values.response @ step if draw is None else values.at(draw, step)
+            is_lead = each.block.groups.name == "lead_id"
+            u = values.mean + values.response @ step if draw is None else values.at(draw, step)
+            if fresh:  # leads older than the log keep effects that agree with their opening counts
+                u = np.where(
+                    (market.posted < 0)[:, None] if is_lead else False, u, rng.standard_normal(u.shape)
+                )
             by_group = each.coefficients(theta, u)
-            codes = market.lead if each.block.groups.name == "lead_id" else market.agent
+            codes = market.lead if is_lead else market.agent
             if not each.block.columns:
                 base += by_group[:, 0].take(codes)
             for d, column in enumerate(each.block.columns):
