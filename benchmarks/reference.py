@@ -22,7 +22,7 @@ RELATIVE = 1e-4
 
 @dataclass
 class Case:
-    """With no `within`, figures must agree to `RELATIVE`, or to their printed precision if that is coarser."""
+    """With no `within`, figures must agree to `RELATIVE`, or their printed precision if coarser."""
 
     title: str
     source: str
@@ -133,10 +133,15 @@ def mixed_logits(folder: Path) -> Iterator[Case]:
             others=loglik(fit, model["computed_with"]["log_likelihood"], 0.01),
         )
     fit, theirs = swissmetro.fit("mixed_panel", draws=1500), swissmetro.models["mixed_panel"]["published"]
-    source = "xlogit; its errors take one score per situation and are left out"
-    others = loglik(fit, theirs["log_likelihood"], 0.01)
     yield Case(
-        "Swissmetro, panel, 1,500 Halton draws", source, fit, theirs["coefficients"], {}, 0.01, others=others
+        "Swissmetro, panel, 1,500 Halton draws",
+        "xlogit",
+        fit,
+        theirs["coefficients"],
+        theirs["standard_errors"],
+        within=0.01,
+        errors_within=0.005,
+        others=loglik(fit, theirs["log_likelihood"], 0.01),
     )
     fit = swissmetro.fit("mixed_cross_section", covariance="robust")
     theirs = swissmetro.models["mixed_cross_section"]["published"]

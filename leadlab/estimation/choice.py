@@ -232,5 +232,8 @@ def _null_loglik(problem: Problem) -> float:
     level = np.log(chosen / (weights @ sizes))
     for _ in range(60):
         inside = 1 / (1 + np.exp(-level) / sizes)
-        level += np.clip((chosen - weights @ inside) / (weights @ (inside * (1 - inside))), -1, 1)
+        step = (chosen - weights @ inside) / (weights @ (inside * (1 - inside)))
+        level += np.clip(step, -1, 1)
+        if abs(step) < 1e-10:
+            break
     return float(chosen * level - weights @ np.log1p(sizes * np.exp(level)))

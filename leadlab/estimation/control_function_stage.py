@@ -57,11 +57,17 @@ class Sample:
         """Least squares on exogenous columns; 2SLS if endogenous columns and instruments follow."""
         from linearmodels.iv import IV2SLS
 
-        # Unit columns, because the library's rank check depends on their scale.
-        scales = [np.sqrt((block**2).mean(axis=0)) for block in blocks]
-        scaled = [block / scale if scale.size else None for block, scale in zip(blocks, scales, strict=True)]
-        model = IV2SLS(outcome, *[*scaled, None, None][:3], weights=self.weights)
-        return np.asarray(model.fit(cov_type="unadjusted").params.to_numpy() / np.concatenate(scales[:2]))
+        # The triangular factor has the data's cross products in a few rows, so the library's many passes
+        # cost nothing. Its columns get unit length, because the library's rank check depends on scale.
+        stacked = np.column_stack([*blocks, outcome]) * np.sqrt(self.weights)[:, None]
+        pieces = [np.linalg.qr(stacked[row : row + 2048], "r") for row in range(0, len(stacked), 2048)]
+        *reduced, target = np.hsplit(
+            np.linalg.qr(np.vstack(pieces), "r"), np.cumsum([b.shape[1] for b in blocks])
+        )
+        scales = [np.linalg.norm(block, axis=0) for block in reduced]
+        scaled = [block / scale if scale.size else None for block, scale in zip(reduced, scales, strict=True)]
+        fit = IV2SLS(target, *[*scaled, None, None][:3]).fit(cov_type="unadjusted")
+        return np.asarray(fit.params.to_numpy() / np.concatenate(scales[:2]))
 
     def bread(self, regressors: Floats) -> Floats:
         gram = (regressors.T * self.weights) @ regressors

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
+from scipy import sparse
 
 from leadlab.arrays import Floats, Ints
 from leadlab.errors import IdentificationError
@@ -57,7 +58,9 @@ class Step:
 
 
 def group_sums(values: Floats, factor: Factor) -> Floats:
-    return np.column_stack([np.bincount(factor.codes, column, factor.size) for column in values.T])
+    rows = len(values)
+    members = sparse.csc_array((np.ones(rows), factor.codes, np.arange(rows + 1)), (factor.size, rows))
+    return np.asarray(members @ values)
 
 
 def clustered_square(
@@ -110,16 +113,22 @@ def inverse_information(problem: Problem, solution: Solution, free: Ints) -> Flo
         active = np.delete(active, np.argmax(spreads))
 
 
+def _independent_units(problem: Problem) -> tuple[Factor, Floats]:
+    """The units of `Solution.scores(None)`, and by row how many independent copies each stands for."""
+    repeats = problem.weights[problem.set_of_row]
+    if not problem.blocks:
+        return set_factor(problem), repeats
+    block = min(problem.blocks, key=lambda each: each.groups.size)
+    by_person = np.zeros(block.groups.size)
+    by_person[block.groups.codes] = repeats
+    mixed_logit = len(problem.blocks) == 1 and block.columns and not problem.absorbed
+    whole_persons = mixed_logit and (by_person[block.groups.codes] == repeats).all()
+    return replace(block.groups, name=""), repeats if whole_persons else np.ones(len(repeats))
+
+
 def _score_square(problem: Problem, solution: Solution, errors: Errors, influences: list[Floats]) -> Floats:
     """The joint variance of the score and the earlier steps' errors."""
-    repeats = problem.weights[problem.set_of_row]
-    groups = [block.groups for block in problem.blocks] or [set_factor(problem)]
-    units = min(groups, key=lambda factor: factor.size)
-    if len(problem.blocks) == 1 and problem.blocks[0].columns and not problem.absorbed:
-        by_person = np.zeros(units.size)
-        by_person[units.codes] = repeats
-        if (by_person[units.codes] == repeats).all():  # the mixed logit then repeats whole persons
-            units = replace(units, name="")
+    units, repeats = _independent_units(problem)
 
     def totals(factor: Factor) -> Floats:
         scores = solution.scores(factor if errors.clusters else None)

@@ -14,6 +14,7 @@ from leadlab.estimation.design_columns import (
     first_few,
     id_factor,
     numbers,
+    outcomes,
     rows_at_fault,
     set_factor,
 )
@@ -90,12 +91,7 @@ def _find_sets(frame: pd.DataFrame, situation: tuple[str, ...]) -> _Sets:
 
 
 def _choices(frame: pd.DataFrame, outcome: str, sets: _Sets, outside: bool) -> Ints:
-    chosen = numbers(frame, outcome)
-    if (bad := (chosen != 0) & (chosen != 1)).any():
-        raise InputError(
-            f"Column {outcome!r} is neither 0 nor 1 in {rows_at_fault(frame, bad)}. Mark the chosen row with "
-            "1."
-        )
+    chosen = outcomes(frame, outcome)
     rows = np.flatnonzero(chosen[sets.order])
     owners = np.searchsorted(sets.starts, rows, side="right") - 1
     counts = np.bincount(owners, minlength=len(sets.ids))
@@ -196,7 +192,7 @@ def build_design(frame: pd.DataFrame, spec: Specification, encoder: Encoder | No
     if not spec.situation and (spec.random or spec.effects):
         # Rows have no ids here, so their content fixes which draws they get.
         keys = [*encoder.transform(frame).T, *(factor.codes for factor in groups.values())]
-        keys += [numbers(frame, observed)] if observed else []
+        keys += [outcomes(frame, observed)] if observed else []
         order = np.lexsort(keys if weights is None else [weights, *keys])
         sets = _Sets(order, sets.starts, sets.ids[order])
     groups = {name: _taken(factor, sets.order) for name, factor in groups.items()}

@@ -71,6 +71,23 @@ def numbers(frame: pd.DataFrame, name: str) -> Floats:
     return values
 
 
+def outcomes(frame: pd.DataFrame, name: str) -> Floats:
+    """A column of choices as 0 and 1. Text may say yes or true."""
+    column = column_of(frame, name)
+    _refuse_missing(frame, name, column.isna().to_numpy())
+    if holds_numbers(column):
+        values = column.to_numpy(dtype=float)
+    else:
+        from leadlab.data_schemas.cells import Spellings, as_answers
+
+        values = as_answers(Spellings(column.astype(str)))[0].to_numpy(dtype=float)
+    if (bad := (values != 0) & (values != 1)).any():
+        raise InputError(
+            f"Column {name!r} is neither 0 nor 1 in {rows_at_fault(frame, bad)}. Mark chosen rows with 1."
+        )
+    return values
+
+
 def as_text(values: pd.Index) -> pd.Index:
     """Distinct values spelt the same way whatever their type, so that 7, 7.0 and "7" meet."""
     if isinstance(values, pd.CategoricalIndex):

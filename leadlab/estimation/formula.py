@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any
@@ -51,12 +52,17 @@ def quote(column: str) -> str:
 
 def parse_formula(text: str) -> Formula:
     """Read "chosen ~ a + b", or a right-hand side alone. No data are needed, and nothing is run."""
-    from formulaic.errors import FormulaicError
-    from formulaic.parser import DefaultFormulaParser
-
     if not isinstance(text, str):
         raise InputError(f'A formula is text such as "chosen ~ price + quality", not {text!r}.')
     require("formula characters", len(text))
+    return _parse(text)
+
+
+@lru_cache(maxsize=64)
+def _parse(text: str) -> Formula:
+    from formulaic.errors import FormulaicError
+    from formulaic.parser import DefaultFormulaParser
+
     left, tilde, right = hide_backticks(text).rpartition("~")
     if tilde and not left.strip().isidentifier():
         raise InputError(f"The left of ~ in {text!r} must be one column. Put odd names in backticks.")

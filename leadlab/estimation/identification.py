@@ -160,7 +160,8 @@ def explain_failure(problem: Problem) -> None:
             else "is zero in every row"
         )
         within = "" if problem.outside else " within choice sets"
-        raise IdentificationError(f"Column {names[j]!r} {cause}{within}. Drop it from the formula.") from None
+        remedy = ", or center() it if it varies little" if [names[k] for k in others] == ["Intercept"] else ""
+        raise IdentificationError(f"Column {names[j]!r} {cause}{within}. Drop it{remedy}.") from None
     for name, margin in zip(names, margins.T, strict=True):
         if margin.min() >= 0 or margin.max() <= 0:
             side, sign = ("lower", "plus") if margin.min() >= 0 else ("higher", "minus")

@@ -12,7 +12,7 @@ from leadlab.estimation.design_columns import (
     distinct,
     holds_numbers,
     numbers,
-    rows_at_fault,
+    outcomes,
 )
 from leadlab.estimation.design_specification import Names, as_names
 
@@ -47,9 +47,7 @@ def aggregate_log(
     keys = list(dict.fromkeys([*markets, *products]))
     for name in (*keys, *sets):
         distinct(frame, name)
-    bought = numbers(frame, chosen)
-    if (bad := (bought != 0) & (bought != 1)).any():
-        raise InputError(f"Column {chosen!r} is neither 0 nor 1 in {rows_at_fault(frame, bad)}. Recode it.")
+    bought = outcomes(frame, chosen)
     kept = tuple(name for name in kept if name not in keys)
     numeric = {name: numbers(frame, name) for name in kept if holds_numbers(column_of(frame, name))}
     cells = frame.assign(quantity=bought, **numeric).groupby(keys, observed=True)

@@ -29,15 +29,15 @@ def needs_sampler(problem: Problem) -> bool:
 
 def solve(problem: Problem, options: MixedOptions) -> Solution:
     try:
+        if needs_sampler(problem):
+            return _sample(problem, options)
         # Only a logit that is solved in full shows separation, so it is run even where it is not the answer.
         plain = solve_logit(problem)
         if not problem.blocks:
             return plain
-        if not needs_sampler(problem):
-            from leadlab.estimation.mixed.solver import solve_mixed
+        from leadlab.estimation.mixed.solver import solve_mixed
 
-            return solve_mixed(problem, options)
-        return _sample(problem, options)
+        return solve_mixed(problem, options)
     except (IdentificationError, ConvergenceError):
         explain_failure(problem)
         raise

@@ -18,8 +18,8 @@ PANEL = {"situation": "visit", "panel": "person"}
 
 def test_travel_mode_matches_greene():
     """Greene (2003), Table 21.11, as printed by mlogit. Data by Greene and Hensher."""
-    formula = "chosen ~ C(mode, 'car') + gcost + wait + I(income * (mode == 'air'))"
-    trips = data("AER", "TravelMode").assign(chosen=lambda f: f["choice"] == "yes")
+    formula = "choice ~ C(mode, 'car') + gcost + wait + I(income * (mode == 'air'))"
+    trips = data("AER", "TravelMode")
     fit = ll.fit_choice(trips, formula, situation="individual")
     estimates = [5.207433, 3.16319, 3.869036, -0.015501, -0.096125, 0.013287]
     errors = [0.779055, 0.450266, 0.443127, 0.004408, 0.01044, 0.010262]
