@@ -1,11 +1,10 @@
 """Writing files so that a reader sees the old contents or the new, and users' text stays text."""
 
-import hashlib
 import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,8 @@ _FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
 def atomic(path: FilePath) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` if the block succeeds."""
     target = Path(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise InputError(f"Cannot write {target}: it is a folder or a device. Give the name of a file.")
     scratch = target.with_name(f".partial-{uuid.uuid4().hex[:12]}-{target.name[-100:]}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -39,8 +40,7 @@ def atomic(path: FilePath) -> Iterator[Path]:
 
 
 def write_text(path: FilePath, text: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+    write_together({Path(path): text})
 
 
 def csv_text(table: pd.DataFrame, *, index: bool = False) -> str:
@@ -61,7 +61,19 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA_START.match(cell) else cell
 
 
-def file_stem(name: str) -> str:
-    """A name that stays inside its folder, and differs for different names on any file system."""
-    readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40]
-    return f"{readable or 'x'}-{hashlib.sha256(name.encode()).hexdigest()[:10]}"
+def require_not_input(outputs: Iterable[FilePath], inputs: Iterable[FilePath]) -> None:
+    """Refuse to write over an input, under any of its names, or into a folder that is read as one table."""
+    sources = [Path(each) for each in inputs if os.path.exists(each)]
+    for output in map(Path, outputs):
+        for source in sources:
+            if (output.exists() and output.samefile(source)) or output.resolve().is_relative_to(
+                source.resolve()
+            ):
+                raise InputError(f"Writing {output} would change the input {source}. Choose another --out.")
+
+
+def write_together(texts: Mapping[Path, str]) -> None:
+    """No file is replaced until all have been written."""
+    with ExitStack() as pending:
+        for path, text in texts.items():
+            pending.enter_context(atomic(path)).write_text(text, encoding="utf-8", newline="")

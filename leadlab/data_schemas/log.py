@@ -1,7 +1,7 @@
 """The log of views: read, checked in one pass, and cut into markets."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -52,9 +52,12 @@ class LeadLog:
     def markets(self) -> tuple[str, ...]:
         return tuple(self._rows)
 
-    def require(self, columns: Iterable[str]) -> "LeadLog":
-        """The log with these columns checked and spelled as given. Case and spaces need not match the file's."""
-        frame, defects = _with_covariates(self.frame, columns, self.doubts)
+    def require(self, columns: Iterable[str], optional: Collection[str] = ()) -> "LeadLog":
+        """The log with these columns checked and spelled as given, whatever their case and spaces in the file.
+
+        Those that are also `optional` may be absent.
+        """
+        frame, defects = _with_covariates(self.frame, columns, optional, self.doubts)
         refuse(defects)
         notes = dict.fromkeys([*self.notes, *(defect.message for defect in defects)])
         return replace(self, frame=frame, notes=tuple(notes))
@@ -114,6 +117,7 @@ def _without_empty_regimes(market: Market) -> Market:
 @dataclass(frozen=True, eq=False)
 class Inspection:
     defects: tuple[Defect, ...]
+    doubts: tuple[Defect, ...]  # about columns that the model does not use
     frame: pd.DataFrame  # as far as it could be read
     log: LeadLog | None  # None if a defect blocks it
 
@@ -147,6 +151,7 @@ def inspect_log(
     reading: Reading,
     *,
     covariates: Iterable[str] = (),
+    optional: Collection[str] = (),
     intervention: Dates = None,
 ) -> Inspection:
     """Everything that is wrong with the log, found in one pass."""
@@ -161,10 +166,11 @@ def inspect_log(
         limits.require("markets", len(frame["market"].cat.categories))
         defects += checks.similar_labels(frame["market"])
     doubts = tuple(doubt for table in tables.values() for doubt in table.doubts)
-    frame, found = _with_covariates(frame, covariates, doubts, lenient=True)
+    frame, found = _with_covariates(frame, covariates, optional, doubts)
     defects += found
+    unused = tuple(doubt for doubt in doubts if doubt not in defects)
     if any(defect.blocking for defect in defects):
-        return Inspection(tuple(defects), frame, None)
+        return Inspection(tuple(defects), unused, frame, None)
 
     digests = [table.digest for table in tables.values()]
     digest = digests[0] if len(digests) == 1 else hashlib.sha256(" ".join(digests).encode()).hexdigest()
@@ -172,7 +178,9 @@ def inspect_log(
         notes.append("`observed_competition` was rebuilt from the purchases.")
     notes += [defect.message for defect in defects]
     frame = _finished(frame)
-    return Inspection(tuple(defects), frame, LeadLog(frame, tuple(notes), digest, reading.lifetime, doubts))
+    return Inspection(
+        tuple(defects), unused, frame, LeadLog(frame, tuple(notes), digest, reading.lifetime, doubts)
+    )
 
 
 def _assembled(tables: Mapping[str, Table], reading: Reading) -> tuple[pd.DataFrame, list[Defect], list[str]]:
@@ -208,11 +216,11 @@ def _assembled(tables: Mapping[str, Table], reading: Reading) -> tuple[pd.DataFr
 
 
 def _with_covariates(
-    frame: pd.DataFrame, names: Iterable[str], doubts: Iterable[Defect], *, lenient: bool = False
+    frame: pd.DataFrame, names: Iterable[str], optional: Collection[str], doubts: Iterable[Defect]
 ) -> tuple[pd.DataFrame, list[Defect]]:
     names = [name for name in dict.fromkeys(names) if name not in KINDS]
-    absent = [name for name in names if lenient and find_column(name, frame.columns) is None]
-    defects = [Defect(str(unknown("column", name, frame.columns))) for name in absent]
+    absent = [name for name in names if find_column(name, frame.columns) is None]
+    defects = [Defect(str(unknown("column", name, frame.columns))) for name in absent if name not in optional]
     names = [name for name in names if name not in absent]
     defects += [doubt for doubt in doubts if loose(doubt.column) in map(loose, names)]
     frame = respelled(frame, [*names, *(name for name in KINDS if name in frame)])

@@ -1,8 +1,8 @@
 """The settings that say how an export is to be read."""
 
-import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -27,7 +27,9 @@ class Reading:
     unlisted_leads: str | None = None  # what it means that a lead is absent from the table of hires
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "text", (self.text,) if isinstance(self.text, str) else tuple(self.text))
+        if isinstance(self.text, str | list):
+            object.__setattr__(self, "text", (self.text,) if isinstance(self.text, str) else tuple(self.text))
+        self._require_text()
         require_lifetime(self.lifetime)
         for zone in (self.timezone, self.stored_timezone):
             try:
@@ -47,14 +49,24 @@ class Reading:
             if getattr(self, setting) not in (None, *valid):
                 raise unknown(f"`{setting}`", getattr(self, setting), valid)
         try:
-            codecs.lookup(self.encoding)
             "".encode(self.encoding)
         except LookupError:
             raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "cp1252", "latin-1"]) from None
 
+    def _require_text(self) -> None:
+        if not isinstance(self.columns, Mapping) or not isinstance(self.text, tuple):
+            raise InputError("`columns` is a table of names, and `text` a list of names. Check both.")
+        names = {"columns": [*self.columns, *self.columns.values()], "text": list(self.text)}
+        for setting in ("timezone", "stored_timezone", "encoding", "separator", "sheet"):
+            names[setting] = [getattr(self, setting) or ""]
+        for setting, values in names.items():
+            for value in values:
+                if not isinstance(value, str):
+                    raise InputError(f"`{setting}` holds {value!r}. Give text, in quotes.")
 
-def require_lifetime(lifetime: float) -> None:
-    if isinstance(lifetime, bool | str) or not 0 < lifetime < 1e6:
+
+def require_lifetime(lifetime: object) -> None:
+    if isinstance(lifetime, bool) or not isinstance(lifetime, Real) or not 0 < float(lifetime) < 1e6:
         raise InputError(
             f"`lifetime` is {lifetime!r}. Give the hours for which a lead is on sale, such as 48."
         )

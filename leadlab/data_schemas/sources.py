@@ -63,7 +63,6 @@ def load_cells(source: Source, reading: Reading, expected: Collection[str] = ())
             cause = " ".join(str(error).split("Possible")[0].split())[:400]
             raise InputError(f"Cannot read {path}: {cause} Check the file, or export it again.") from error
     elif isinstance(source, pd.DataFrame):
-        _require_size(*source.shape)
         named = [name for name in source.index.names if name is not None and name not in source.columns]
         cells = _numbered(source.reset_index(named) if named else source.copy(deep=False))
     elif hasattr(source, "__arrow_c_stream__"):
@@ -112,6 +111,7 @@ def _require_size(rows: int, columns: int) -> None:
 
 
 def _numbered(cells: pd.DataFrame) -> pd.DataFrame:
+    _require_size(*cells.shape)
     cells.index = pd.RangeIndex(1, len(cells) + 1)
     blank = np.ones(len(cells), bool)
     for _, column in cells.items():
@@ -145,15 +145,17 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
 def _load_file(path: Path, reading: Reading, expected: Collection[str]) -> pd.DataFrame:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in _PARQUET:
-        return _from_arrow(_parquet(path))
+        dataset = parquet_dataset(path)
+        _require_size(dataset.count_rows(), len(dataset.schema))
+        return _from_arrow(dataset.to_table())
     if suffix == ".dta":
-        stata = pd.read_stata(path)
-        return _numbered(stata)
+        return _numbered(pd.read_stata(path))
     grid = _workbook(path, reading) if suffix in _WORKBOOKS else _delimited(path, reading)
     return _below_header(grid, expected)
 
 
-def _parquet(path: Path) -> pa.Table:
+def parquet_dataset(path: Path) -> Any:
+    """A Parquet file or folder. Only its metadata are read."""
     import pyarrow.dataset as ds
 
     dataset = ds.dataset(path.resolve(), partitioning="hive")
@@ -162,8 +164,7 @@ def _parquet(path: Path) -> pa.Table:
         # A folder named market=007 is a name, not the number 7.
         names = found.set(found.get_field_index("market"), pa.field("market", pa.string()))
         dataset = ds.dataset(path.resolve(), partitioning=ds.partitioning(names, flavor="hive"))
-    _require_size(dataset.count_rows(), len(dataset.schema))
-    return dataset.to_table()
+    return dataset
 
 
 def _workbook(path: Path, reading: Reading) -> pa.Table:

@@ -1,5 +1,7 @@
 """Any table, with its numbers read as numbers."""
 
+import gzip
+import os
 from collections.abc import Collection
 from typing import Any
 
@@ -9,7 +11,10 @@ from leadlab.data_schemas.cells import Spellings, as_found, as_labels, decimal_m
 from leadlab.data_schemas.defects import Defect, refuse
 from leadlab.data_schemas.reading import reading_from
 from leadlab.data_schemas.sources import Source, find_column, load_cells
-from leadlab.errors import unknown
+from leadlab.errors import InputError, unknown
+from leadlab.files import FilePath, atomic
+
+_WRITABLE = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
 
 
 def read_table(source: Source, *, needs: Collection[str] | None = None, **settings: Any) -> pd.DataFrame:
@@ -50,3 +55,22 @@ def respelled(table: pd.DataFrame, names: Collection[str]) -> pd.DataFrame:
                 else table.rename(columns={found: name})
             )
     return table
+
+
+def require_writable(path: FilePath) -> None:
+    if not os.fspath(path).lower().endswith(_WRITABLE):
+        raise InputError(
+            f"Cannot tell which format {path} should have. End its name with {', '.join(_WRITABLE)}."
+        )
+
+
+def write_table(path: FilePath, table: pd.DataFrame) -> None:
+    """A table that leadlab made, in the format of the file's suffix. For users' text, see `files.write_csv`."""
+    require_writable(path)
+    name = os.fspath(path).lower()
+    with atomic(path) as scratch:
+        if name.endswith(".parquet"):
+            table.to_parquet(scratch, index=False)
+        else:
+            text = table.to_csv(index=False, sep="\t" if name.endswith((".tsv", ".tsv.gz")) else ",").encode()
+            scratch.write_bytes(gzip.compress(text, 6, mtime=0) if name.endswith(".gz") else text)

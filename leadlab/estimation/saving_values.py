@@ -185,6 +185,9 @@ class Unpacker:
                 return pd.RangeIndex(*part["range"], name=part["names"][0])
             case "index":
                 levels = [pd.Index(_series(each)) for each in part["levels"]]
+                levels = [
+                    pd.Index(list(each)) if each.inferred_type == "interval" else each for each in levels
+                ]
                 return (pd.MultiIndex.from_arrays(levels) if part["multi"] else levels[0]).set_names(
                     part["names"]
                 )

@@ -32,7 +32,21 @@ def small_log(seed=0, leads=60, agents=25, days=20, start="2022-03-01"):
     return log.assign(total_reviews=rng.integers(12, size=agents)[log["agent_id"]])
 
 
-ARRAYS = ["starts", "lead", "agent", "time", "age", "day", "regime", "available", "earlier_row", "unseen", "price", "count", "purchased"]
+ARRAYS = [
+    "starts",
+    "lead",
+    "agent",
+    "time",
+    "age",
+    "day",
+    "regime",
+    "available",
+    "earlier_row",
+    "unseen",
+    "price",
+    "count",
+    "purchased",
+]
 
 
 def assert_same_market(found, expected, covariates=("service_type", "total_reviews")):
