@@ -38,7 +38,7 @@ def draw_arrivals(blueprint: Blueprint, rng: np.random.Generator) -> Arrivals:
     posted = _moments(rng, rng.integers(first_day, DAYS, 2 * round(leads) + 20)).round()
     posted = np.sort(posted[posted < last_post][: round(leads)])
     prominence = rng.standard_normal(len(posted))
-    shelf = _Shelf(posted, (0.4 if switches.quality_views else 0.0) * prominence, life)
+    shelf = _Shelf(posted, (0.5 if switches.quality_views else 0.0) * prominence, life)
 
     # A small market has few live leads, so its agents see fewer at a time.
     visits = views / min(_SET_SIZE, 0.35 * leads * life / (longer * DAYS * DAY))
