@@ -39,18 +39,20 @@ def plain(text: object, limit: int = 60) -> str:
     return (line if len(line) <= limit else line[: limit - 1] + "…").replace("$", r"\$")
 
 
-def new_chart(x_label: str = "", y_label: str = "", *, height: float = 2.9) -> tuple[Figure, Axes]:
+def new_chart(
+    x_label: str = "", y_label: str = "", *, height: float = 2.9, left: float = 0.15
+) -> tuple[Figure, Axes]:
     """A figure with one axes. Pages place several side by side, which a phone can then stack."""
     figure = Figure(figsize=(WIDTH, height), facecolor="white", layout="constrained")
     bottom = (0.55 if x_label else 0.32) / height
-    figure.subplotpars.update(left=0.15, right=0.97, bottom=bottom, top=1 - 0.1 / height)
+    figure.subplotpars.update(left=left, right=0.97, bottom=bottom, top=1 - 0.1 / height)
     axes = figure.add_subplot(facecolor="none", axisbelow=True)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(MUTED)
     axes.tick_params(which="both", length=0, pad=5, labelsize=FONT_SIZE, labelcolor=MUTED)
     axes.grid(axis="y", color=RULE, linewidth=0.8)
     for axis, label in ((axes.xaxis, x_label), (axes.yaxis, y_label)):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axis.set_label_text(plain(label), color=MUTED, fontsize=FONT_SIZE)
     return figure, axes
 
@@ -69,7 +71,7 @@ def add_legend(axes: Axes, entries: Sequence[tuple[object, str]] | None = None) 
         labels,
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=max(1, min(len(labels), 42 // (max(map(len, labels), default=0) + 4))),
+        ncols=max(1, min(len(labels), 46 // (max(map(len, labels), default=0) + 4))),
         frameon=False,
         fontsize=FONT_SIZE,
         labelcolor=INK,

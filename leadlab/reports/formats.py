@@ -1,6 +1,7 @@
 """Numbers as a reader wants them. A value that is not available is a dash."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -52,3 +53,7 @@ def shown(value: object) -> str:
     if isinstance(value, float | np.floating):
         return number(float(value))
     return MISSING if value is None or value is pd.NA else str(value)
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)

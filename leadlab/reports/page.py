@@ -79,8 +79,8 @@ def cards(figures: Mapping[str, Cell]) -> Markup:
     return _block("cards", figures)
 
 
-def facts(pairs: Mapping[str, object]) -> Markup:
-    return _block("facts", pairs)
+def facts(pairs: Mapping[str, object], *, large: bool = False) -> Markup:
+    return _block("facts", pairs, large)
 
 
 def details(summary: str, *blocks: str) -> Markup:
