@@ -1,4 +1,4 @@
-"""The one replay: choice sets in time order, with counts, prices and histories that follow the new purchases."""
+"""The one replay: choice sets in time order, with counts, prices and histories that follow new purchases."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,12 @@ class Views(NamedTuple):
     """The logged arrivals, which every policy and run shares."""
 
     starts: Ints
+    set_of_row: Ints
     agent: Ints  # per set
     lead: Ints
     regime: Ints
     age: Floats
-    earlier_row: Ints
+    later_row: Ints  # this agent's next row of this lead, or -1
     unseen: Ints
     horizon: Ints  # the row sees the purchases of sets before this one
     views_to_come: Floats
@@ -31,6 +32,7 @@ class Views(NamedTuple):
     n_leads: int
     n_agents: int
     largest_set: int
+    oldest: float  # the greatest age
 
 
 class Policy(NamedTuple):
@@ -56,6 +58,7 @@ class Policy(NamedTuple):
     traffic: float  # views relative to the log's
     views_at_birth: float
     views_cut: float  # those that a shorter life removes
+    living: Ints  # rows within the lifetime, per regime
 
 
 class Draw(NamedTuple):
@@ -80,31 +83,72 @@ def uniform(key: np.uint64, copy: int, choice_set: int, turn: int) -> float:
     return float((z ^ (z >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
 
 
+@inlined
+def can_skip_rows(views: Views, policy: Policy, draw: Draw) -> bool:
+    """Whether rows that cannot sell leave no trace, and a row's utility has a simple ceiling."""
+    simple = policy.mode != SIGNAL and policy.cap == np.inf and policy.traffic == 1 and len(views.funds) == 0
+    return simple and len(draw.slopes) == 1 and draw.slopes[0, :ON_FLAGS].max() <= 0
+
+
+@inlined
+def hopeful_rows(views: Views, policy: Policy, draw: Draw, rates: Floats, late_age: float) -> Ints:
+    """The rows that would beat the outside option if unsold and at their lowest price: about one in ten."""
+    slopes, unsold_flags = draw.slopes[0], len(policy.flag_ages)
+    hidden = (slopes[ON_FUTURE] + policy.weight * (slopes[ON_COUNT] - slopes[ON_FUTURE])) * (
+        policy.mode == HIDE
+    )
+    ceiling = np.empty(
+        (2 * len(rates), 3)
+    )  # by regime and lateness: a constant, per list price, per view to come
+    for cell in range(len(ceiling)):
+        g, late = cell // 2, cell % 2
+        scale = max(policy.price_scale + min(policy.price_per_hour, 0.0) * views.oldest, 0.0)
+        per_price = slopes[ON_PRICE] * scale * (1 - late * policy.discount[g])
+        constant = rates[g] * (hidden * policy.views_at_birth - slopes[ON_FUTURE] * policy.views_cut) + 1e-4
+        for k in range(ON_FLAGS, len(slopes)):
+            constant += max(slopes[k], 0.0) * (late or k >= ON_FLAGS + unsold_flags)
+        ceiling[cell, 0] = constant + per_price * policy.premium[g].min()
+        ceiling[cell, 1] = per_price * policy.factor[g].min()
+        ceiling[cell, 2] = (slopes[ON_FUTURE] - hidden) * rates[g]
+
+    regime, age, list_price, to_come = views.regime, views.age, views.list_price, views.views_to_come
+    base, shock, outside, set_of_row = draw.base, draw.shock[0], draw.outside[0], views.set_of_row
+    rows, n = np.empty(len(age), np.uint32), np.uint64(0)
+    for r in range(np.uint64(len(age))):
+        c = np.uint64(2 * regime[r] + (age[r] >= late_age))
+        most = base[r] + ceiling[c, 0] + ceiling[c, 1] * list_price[r] + ceiling[c, 2] * to_come[r]
+        rows[n] = r
+        n += np.uint64(most > outside[np.uint32(set_of_row[r])] - shock[r])
+    return rows[:n]
+
+
 @kernel
 def replay_sets(
     views: Views, policy: Policy, draw: Draw, rates: Floats, excess: Floats, shown_to_agents: Floats
 ) -> tuple[Ints, Floats, Ints, Floats]:
     """Play every set once, given the beliefs `rates` (P) and `excess` (regime by signal by age bin).
 
-    Returns each sale's (row, copy, rank, set) and (price, surplus as judged then, error of that judgement), the
-    available rows per regime, and the (number, sum, sum of squares) of the true excess in each cell of `excess`.
-    Unless it is empty, `shown_to_agents` receives each row's (count, price, availability).
+    Returns each sale's (row, copy, rank, set) and (price, surplus as judged then, error of that judgement),
+    the available rows per regime, and the (number, sum, sum of squares) of the true excess in each cell of
+    `excess`. Unless it is empty, `shown_to_agents` receives each row's (count, price, availability).
     """
-    starts, agent, lead, regime, age, earlier_row, unseen, horizon, to_come, list_price, funds = views[:11]
-    oldest_set, thresholds, flag_ages = views.oldest_set, policy.thresholds, policy.flag_ages
+    starts, set_of_row, agent, lead, regime, age, later_row, unseen, horizon, to_come = views[:10]
+    list_price, funds, oldest_set = views.list_price, views.funds, views.oldest_set
+    thresholds, flag_ages = policy.thresholds, policy.flag_ages
     factor, premium, discount = policy.factor, policy.premium, policy.discount
     shown, lagged_horizon, lagged_unseen, age_bin = policy[4:8]
     base, slopes, repeat_shift, shock, outside, active, key = draw
-    copies, mode, cap = len(shock), policy.mode, policy.cap
+    copies, mode, cap, last_count = len(shock), policy.mode, policy.cap, factor.shape[1] - 1
     budgeted, recording, varied = len(funds) > 0, len(shown_to_agents) > 0, len(slopes) > 1
     late_age = policy.discount_age
     for flag_age in flag_ages:
         late_age = min(late_age, flag_age)
-    last_count = factor.shape[1] - 1
+    skipping = can_skip_rows(views, policy, draw) and not recording
+    hopeful = hopeful_rows(views, policy, draw, rates, late_age) if skipping else np.empty(0, np.uint32)
 
-    sales = np.empty((copies * len(lead), 4), np.int32)
-    amounts = np.empty((copies * len(lead), 3))
-    previous_sale = np.empty(copies * len(lead), np.int32)
+    most_sales = copies * (len(agent) if repeat_shift == -np.inf else len(lead))
+    sales, amounts = np.empty((most_sales, 4), np.int32), np.empty((most_sales, 3))
+    previous_sale = np.empty(most_sales, np.int32)
     sold = np.zeros(views.n_leads, np.int32)
     latest_sale = np.full(views.n_leads, -1, np.int32)
     latest_set = np.full(views.n_leads, -1, np.int32)
@@ -112,23 +156,30 @@ def replay_sets(
     spent = np.zeros((copies, views.n_agents))
     last_purchase = np.full((copies, views.n_agents), -1, np.int32)
     options = np.empty((views.largest_set, 4))  # utility, price, error, weight in a later choice
-    available = np.zeros(len(rates), np.int64)
+    available, not_owned = np.zeros(len(rates), np.int64), policy.living.copy()
     tallies = np.zeros((excess.shape[0], excess.shape[1], excess.shape[2], 3))
-    n_sales = 0
+    n_sales, s, next_hopeful = 0, -1, 0
 
-    for s in range(len(agent)):
-        first, last, who = np.uint64(starts[s]), np.uint64(starts[s + 1]), np.uint32(agent[s])
+    while next_hopeful < len(hopeful) if skipping else s + 1 < len(agent):
+        s = set_of_row[hopeful[next_hopeful]] if skipping else s + 1
+        first, last, who, first_hopeful = starts[s], starts[s + 1], np.uint32(agent[s]), next_hopeful
+        while next_hopeful < len(hopeful) and hopeful[next_hopeful] < last:
+            next_hopeful += 1
         for copy in range(copies):
             if not active[copy, who]:
                 continue
             best, choice, paid = np.float64(outside[copy, s]), -1, spent[copy, who]
-            for r in range(first, last):
-                i, j, g, hours = r - first, np.uint32(lead[r]), np.uint8(regime[r]), age[r]
-                open_now = hours <= policy.lifetime and sold[j] + unseen[r] < cap
-                if earlier_row[r] >= 0 and owned[copy, earlier_row[r]]:
-                    owned[copy, r], open_now = True, False
-
+            at, end, listed = (first_hopeful, next_hopeful, True) if skipping else (first, last, False)
+            while True:
+                if at == end:
+                    if not (listed and choice >= 0 and repeat_shift > -np.inf):
+                        break
+                    at, end, listed = first, last, False  # a buyer chooses again, now among all rows
+                r = np.uint64(hopeful[at] if listed else at)
+                at += 1
+                i, j, g, hours = r - np.uint64(first), np.uint32(lead[r]), regime[r], age[r]
                 count = sold[j] + unseen[r]
+                open_now = hours <= policy.lifetime and count < cap and not owned[copy, r]
                 if latest_set[j] >= horizon[r]:
                     sale = latest_sale[j]
                     while sale >= 0 and sales[sale, 3] >= horizon[r]:
@@ -201,9 +252,9 @@ def replay_sets(
                 if utility + shock[copy, r] > best:
                     best, choice = utility + shock[copy, r], np.int64(i)
 
-            surplus, turn, size = best - outside[copy, s], 0, np.int64(last - first)
+            surplus, turn, size = best - outside[copy, s], 0, last - first
             while choice >= 0:
-                bought = starts[s] + choice
+                bought = first + choice
                 j = np.uint32(lead[bought])
                 sales[n_sales, 0], sales[n_sales, 1] = bought, copy
                 sales[n_sales, 2], sales[n_sales, 3] = sold[j] + unseen[bought], s
@@ -213,7 +264,11 @@ def replay_sets(
                 n_sales += 1
                 sold[j] += 1
                 spent[copy, who] += options[choice, 1]
-                owned[copy, bought], last_purchase[copy, who] = True, s
+                last_purchase[copy, who], again = s, later_row[bought]
+                while again >= 0:
+                    owned[copy, again] = True
+                    not_owned[regime[again]] -= age[again] <= policy.lifetime
+                    again = later_row[again]
                 if repeat_shift == -np.inf:
                     break
 
@@ -222,7 +277,7 @@ def replay_sets(
                 for k in range(size):
                     if turn == 0:
                         options[k, 3] = np.exp(min(options[k, 0] + repeat_shift, 600.0))
-                    dear = policy.depletes and options[k, 1] > funds[starts[s] + k] - spent[copy, who] + 1e-7
+                    dear = policy.depletes and options[k, 1] > funds[first + k] - spent[copy, who] + 1e-7
                     if k == choice or dear:
                         options[k, 3] = 0.0
                     total += options[k, 3]
@@ -234,4 +289,4 @@ def replay_sets(
                         choice, surplus = k, np.log1p(total) * (1 + total) / total
                         break
 
-    return sales[:n_sales].copy(), amounts[:n_sales].copy(), available, tallies
+    return sales[:n_sales].copy(), amounts[:n_sales].copy(), not_owned if skipping else available, tallies

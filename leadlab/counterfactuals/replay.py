@@ -68,13 +68,16 @@ class Arena:
         market = self.market
         budget = np.empty(0) if market.budget is None else self._funds.get(BUDGET, market.budget)
         oldest = [rule.oldest_set(market) for rule in self.history if isinstance(rule, RecentPurchase)]
+        later_row, repeated = np.full(market.n_rows, -1, np.int32), np.flatnonzero(market.earlier_row >= 0)
+        later_row[market.earlier_row[repeated]] = repeated
         return Views(
             _plain(market.starts, np.int64),
+            _plain(market.set_of_row, np.int32),
             _plain(market.agent[market.starts[:-1]], np.int32),
             _plain(market.lead, np.int32),
             _plain(market.regime, np.uint8),
             _plain(market.age, np.float64),
-            _plain(market.earlier_row, np.int32),
+            later_row,
             _plain(market.unseen, np.int32),
             self._lagged(0.0)[0],
             _plain(self.beliefs.views_to_come(market.age), np.float32),
@@ -84,6 +87,7 @@ class Arena:
             market.n_leads,
             market.n_agents,
             int(np.diff(market.starts).max()),
+            float(market.age.max()),
         )
 
     def policy(self, scenario: Scenario) -> Policy:
@@ -91,7 +95,7 @@ class Arena:
         if moving := [each.column for each in self.history if each.column in scenario.show_where]:
             raise InputError(f"show_where of {scenario.name!r} uses {moving[0]!r}, which a replay changes.")
         lifetime = scenario.lifetime or market.lifetime
-        steps = rule
+        expiry, steps = lifetime if lifetime < market.lifetime else np.inf, rule
         if scenario.price_per_sale is not None:
             steps = PriceRule.linear(np.full(market.n_regimes, scenario.price_per_sale))
         counts = slice(None if steps.follows_count else 1)
@@ -122,10 +126,11 @@ class Arena:
             price_per_hour=(1 + scenario.price_change) * scenario.price_per_day / 24,
             depletes=BUDGET in self._funds,
             cap=float(scenario.cap or np.inf),
-            lifetime=lifetime if lifetime < market.lifetime else np.inf,
+            lifetime=expiry,
             traffic=scenario.agents,
             views_at_birth=float(np.float32(self.beliefs.n0)),
             views_cut=float(at_ends[0] - at_ends[1]),
+            living=np.bincount(market.regime[market.age <= expiry], minlength=market.n_regimes),
         )
 
     def run(self, utility: Utility, seed: int, number: int = 0) -> "Run":
