@@ -13,6 +13,7 @@ LIMITS: dict[str, tuple[int, str]] = {
     "coefficients": (2_500, "Use fewer interactions, or enter a large factor under `absorb`."),
     "random coefficients": (50, "Keep the others fixed."),
     "draws": (100_000, "A few thousand draws are enough for most models."),
+    "alternatives": (200, "Group them, or leave out `by`."),
     "formula characters": (20_000, "Compute long expressions as columns of the data."),
     "formula terms": (1_000, "Use fewer interactions."),
     "starts": (1_000, "A few dozen starting points are enough for most models."),

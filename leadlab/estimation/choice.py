@@ -164,9 +164,8 @@ def collect_fit(
             return values
         return replace(values, response=values.response[..., free], stretch=values.stretch[..., free])
 
-    fitted, data = pd.Series(solution.fitted, name="fitted"), None
+    data = None
     if frame is not None:
-        fitted = design.by_row(solution.fitted[: len(design.order)], frame, "fitted")
         data = _used_columns(frame, spec, design, instruments)
         for name in columns[len(design.encoder.names) :] if controls else ():
             data[name] = design.by_row(
@@ -194,7 +193,6 @@ def collect_fit(
         random=tuple(map(estimated, solution.random)),
         absorbed_factors=problem.absorbed,
         absorbed=tuple(map(estimated, solution.absorbed)),
-        fitted=fitted,
         data=data,
         control=controls.report(problem, solution, errors, steps, instruments) if controls else None,
     )

@@ -14,6 +14,7 @@ from leadlab.estimation.design import Design, Specification, build_design
 from leadlab.estimation.design_columns import known_codes, numbers, set_factor
 from leadlab.estimation.formula import Encoder
 from leadlab.estimation.mixed.options import MixedOptions
+from leadlab.estimation.post.methods import AfterFit
 from leadlab.estimation.problem import Factor, GroupValues, RandomBlock
 from leadlab.estimation.results import Estimates, HypothesisTest, labelled, tail_probability
 from leadlab.estimation.results_spreads import theta_names
@@ -28,7 +29,7 @@ class SampleSize:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ChoiceFit(Estimates):
+class ChoiceFit(Estimates, AfterFit):
     """`params` are in natural units: a random coefficient's mean, `sd(...)` and `corr(...)`."""
 
     specification: Specification
@@ -46,9 +47,13 @@ class ChoiceFit(Estimates):
     random: tuple[GroupValues, ...]
     absorbed_factors: tuple[Factor, ...]
     absorbed: tuple[GroupValues, ...]
-    fitted: pd.Series  # each row's probability, given its groups' own data
     data: pd.DataFrame | None  # the columns that the model used, and the control residuals
     control: ControlFunction | None = None
+
+    @cached_property
+    def fitted(self) -> pd.Series:
+        """Each row's probability, given its person's and groups' own data."""
+        return self.predict().rename("fitted")
 
     @property
     def loglik(self) -> float:
@@ -153,7 +158,6 @@ class ChoiceFit(Estimates):
         return replace(
             self,
             data=None,
-            fitted=self.fitted.iloc[:0],
             blocks=tuple(replace(block, groups=emptied(block.groups)) for block in self.blocks),
             absorbed_factors=tuple(map(emptied, self.absorbed_factors)),
         )
@@ -162,7 +166,7 @@ class ChoiceFit(Estimates):
         """`frame`, by default the fitted rows, with a `residual(...)` column for each endogenous one.
 
         A residual is unobserved quality, which a change of price must leave alone. So columns already there
-        are kept, and rows that the fit saw get their fitted residual. New rows go through the first stage.
+        are kept, and a frame of fitted rows gets their residuals. Any other goes through the first stage.
         """
         if frame is None:
             if self.data is None:

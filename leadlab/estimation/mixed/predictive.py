@@ -5,7 +5,7 @@ gets the population's. Codes from `len(values.mean)` up mark new groups.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import TypeVar
@@ -27,7 +27,7 @@ _POPULATION_DRAWS = 512
 _PIECE = 2**18  # rows times draws
 
 
-def moved(values: GroupValues, groups: Ints, step: Floats | None) -> Floats:
+def moved(values: GroupValues, groups: Ints | slice, step: Floats | None) -> Floats:
     """Every draw of these groups (draws by groups by dimensions), after a step of theta."""
     draws = values.draws[:, groups]
     if step is None:
@@ -50,6 +50,7 @@ class Predictive:
     theta: Floats
     random: Sequence[GroupValues | None]  # by block; None treats every group as new
     absorbed: Sequence[GroupValues] = ()
+    least_draws: int = 1
 
     @cached_property
     def tastes(self) -> tuple[Tastes, ...]:
@@ -70,7 +71,7 @@ class Predictive:
         new = any(
             b.groups.codes.max() >= known for b, known in zip(self.problem.blocks, self.known, strict=True)
         )
-        return kept * -(-_POPULATION_DRAWS // kept) if new else kept
+        return kept * -(-_POPULATION_DRAWS // kept) if new or self.least_draws > kept else kept
 
     @cached_property
     def population(self) -> list[Floats]:
@@ -86,13 +87,22 @@ class Predictive:
             pools.append(np.random.default_rng(len(pools)).permuted(many, axis=0) if meet else many)
         return pools
 
+    @cached_property
+    def _runs(self) -> list[slice]:
+        cuts = np.flatnonzero(np.diff(self.problem.starts[:-1] * padded(self.count) // _PIECE)) + 1
+        return [slice(*bounds) for bounds in pairwise([0, *cuts.tolist(), self.problem.n_sets])]
+
     def map(self, work: Callable[["Piece"], Result]) -> list[Result]:
-        starts = self.problem.starts
-        cuts = np.flatnonzero(np.diff(starts[:-1] * padded(self.count) // _PIECE)) + 1
-        bounds = pairwise([0, *cuts.tolist(), self.problem.n_sets])
-        return spread(
-            lambda sets: work(Piece(self, slice(*sets), slice(starts[sets[0]], starts[sets[1]]))), bounds
-        )
+        return spread(lambda sets: work(Piece(self, sets)), self._runs)
+
+    def probabilities(self) -> Floats:
+        """Each row's, averaged over the draws."""
+        return np.concatenate(self.map(lambda piece: piece.probabilities.mean(axis=1)))
+
+    def total(self, work: Callable[["Piece"], Floats]) -> Floats:
+        """The sum over pieces, holding only a few results at a time."""
+        batches = (self._runs[first : first + 16] for first in range(0, len(self._runs), 16))
+        return np.asarray(sum(sum(spread(lambda sets: work(Piece(self, sets)), each)) for each in batches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +111,17 @@ class Piece:
 
     whole: Predictive
     sets: slice
-    rows: slice
     step: Floats | None = None
+    shift: Floats | float = 0.0  # of each row's utility
 
-    def after(self, step: Floats) -> "Piece":
-        return replace(self, step=step)
+    @property
+    def rows(self) -> slice:
+        return slice(*self.whole.problem.starts[[self.sets.start, self.sets.stop]])
+
+    @property
+    def weights(self) -> Floats:
+        """By set."""
+        return self.whole.problem.weights[self.sets]
 
     @cached_property
     def theta(self) -> Floats:
@@ -155,7 +171,11 @@ class Piece:
     @cached_property
     def _choices(self) -> tuple[Floats, Floats]:
         problem = self.whole.problem
-        level = np.zeros(self.starts[-1]) if problem.offset is None else problem.offset[self.rows]
+        level = (
+            np.zeros(self.starts[-1])
+            + self.shift
+            + (0.0 if problem.offset is None else problem.offset[self.rows])
+        )
         for factor, values in zip(problem.absorbed, self.whole.absorbed, strict=True):
             level = level + moved(values, factor.codes[self.rows], self.step)[0, :, 0]
         p = self._linear(problem.x[self.rows], level)
@@ -172,15 +192,6 @@ class Piece:
     def logsums(self) -> Floats:
         """The expected best utility, up to Euler's constant: sets by draws."""
         return self._choices[1]
-
-
-def mean_probabilities(
-    problem: Problem, theta: Floats, random: Sequence[GroupValues], absorbed: Sequence[GroupValues] = ()
-) -> Floats:
-    """Each row's probability, averaged over the draws."""
-    return np.concatenate(
-        Predictive(problem, theta, random, absorbed).map(lambda piece: piece.probabilities.mean(axis=1))
-    )
 
 
 @kernel

@@ -17,6 +17,7 @@ _OCTAVES, _CELL_BITS = 40, 10
 _SMALLEST = 2.0**-_OCTAVES
 _FRACTION_BITS = 52 - _CELL_BITS
 _FIRST_CELL = (1023 - _OCTAVES) << _CELL_BITS
+_HIGHEST_LEVEL = 2000  # above it the inner nodes are an even grid
 
 QUADRATURE_NODES = {1: 32, 2: 256, 3: 2048}  # the coarsest rule in each dimension
 
@@ -57,11 +58,18 @@ Rule = Quadrature | Draws
 
 def quadrature(dim: int, size: int) -> Quadrature:
     # Outer nodes of a high level carry no weight, so the level is the one that puts `size` nodes in a ball.
-    radius = 4.5 * (size / QUADRATURE_NODES[dim]) ** (0.15 / dim)
+    radius = min(4.5 * max(size / QUADRATURE_NODES[dim], 1) ** (0.15 / dim), 9.0)
     spacing = radius * (math.pi ** (dim / 2) / math.gamma(dim / 2 + 1) / size) ** (1 / dim)
-    line, weights = roots_hermitenorm(2 * math.ceil(max((math.pi / spacing) ** 2, size ** (1 / dim)) / 2))
-    inner = np.argsort(np.abs(line), kind="stable")[: math.ceil(2 * size ** (1 / dim))]
-    line, weights = line[np.sort(inner)], weights[np.sort(inner)] / math.sqrt(2 * math.pi)
+    reach = math.ceil(size ** (1 / dim))
+    level = max(math.ceil((math.pi / spacing) ** 2), reach)
+    level += (level - size) % 2  # so that the nodes kept are symmetric
+    if level <= _HIGHEST_LEVEL:
+        inner = slice(max(level // 2 - reach, 0), (level + 1) // 2 + reach)
+        line, weights = (each[inner] for each in roots_hermitenorm(level))
+    else:
+        line = spacing * (np.arange(-reach, reach) + 0.5)
+        weights = spacing * np.exp(-line * line / 2)
+    weights = weights / math.sqrt(2 * math.pi)
     grid = np.indices((len(line),) * dim).reshape(dim, -1)
     grid = grid[:, np.sort(np.argsort((line[grid] ** 2).sum(axis=0), kind="stable")[:size])]
     points, log_weights = np.zeros((dim, padded(size))), np.full(padded(size), -np.inf)

@@ -14,7 +14,7 @@ from leadlab.estimation.mixed.ascent import Ascent, Summit
 from leadlab.estimation.mixed.likelihood import Likelihood, Point
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.mixed.persons import Persons, arrange
-from leadlab.estimation.mixed.predictive import mean_probabilities
+from leadlab.estimation.mixed.predictive import Predictive
 from leadlab.estimation.mixed.tastes import starting_values, variation
 from leadlab.estimation.problem import Factor, Problem, Solution
 from leadlab.estimation.results_spreads import theta_names
@@ -121,7 +121,10 @@ def solve_mixed(problem: Problem, options: MixedOptions | None = None) -> Soluti
             plan = replace(plan, size=2 * plan.size, doublings=plan.doublings - 1)
             better = ascent.climb(finer, finer.at(point.theta, check.centres, recentre=False), _TOLERANCE)
             summit = replace(better, steps=summit.steps + better.steps)
-        fitted = mean_probabilities(problem, point.theta, (values,))
+        named = replace(
+            tastes.block, groups=replace(tastes.block.groups, name="person")
+        )  # even without a panel
+        fitted = Predictive(replace(problem, blocks=(named,)), point.theta, (values,)).probabilities()
 
     notes = []
     if shifts.max() > _WORTH_A_NOTE:
@@ -173,7 +176,7 @@ def _units(problem: Problem, persons: Persons) -> Floats:
 
 
 def _from_every_start(ascent: Ascent, plan: _Plan, start: Floats, options: MixedOptions) -> list[Summit]:
-    """The first start is the plain logit's. The others rescale its spreads at random."""
+    """The first start is the plain logit's. The others rescale its tastes at random, mostly upwards: a logit shrinks them."""
     tastes, rng = plan.persons.tastes, np.random.default_rng(options.seed)
     likelihood = plan.likelihood(plan.size)
     rough = (
@@ -183,7 +186,8 @@ def _from_every_start(ascent: Ascent, plan: _Plan, start: Floats, options: Mixed
     for number in range(options.starts):
         theta = start.copy()
         if number:
-            theta[tastes.spreads] *= np.exp(rng.uniform(-1.5, 1.5, len(tastes.spreads)))
+            theta[tastes.spreads] *= np.exp(rng.uniform(-1.0, 2.0, len(tastes.spreads)))
+            theta[list(tastes.block.columns)] *= rng.uniform(0.5, 3.0, len(tastes.block.columns))
         elif rough is not None:
             # Too few draws can mislead, and then the full rule starts afresh.
             with suppress(ConvergenceError, IdentificationError):
