@@ -51,7 +51,7 @@ def _on_cluster(
     from dask import delayed
     from distributed import KilledWorker, as_completed
 
-    # The function is one node of the graph, so it travels once and the scheduler can restore it to any worker.
+    # The function is one node of the graph, so it travels once and survives the loss of a worker.
     batch = uuid.uuid4().hex
     shared = delayed(_Sealed(function), name=f"leadlab-shared-{batch}", traverse=False)
     call = delayed(_call, name=f"leadlab-call-{batch}")

@@ -24,13 +24,13 @@ def with_flags(document: Document, args: Namespace) -> Document:
     if args.command in ("optimize", "validate"):
         document.setdefault(args.command, {})
     flags = {key: value for key, value in vars(args).items() if "." in key or key in ("seed", "scenario")}
-    for key, value in [*flags.items(), *(args.set or [])]:
+    pairs = [
+        (f"{key}.{name}", value) for key in _TABLES_OF_PAIRS for name, value in flags.pop(key, None) or []
+    ]
+    for key, value in [*flags.items(), *pairs, *(args.set or [])]:
         path = key.split(".", 2)
-        if key in _TABLES_OF_PAIRS and isinstance(value, list) and value is flags.get(key):
-            for name, each in value:
-                _put(document, [*path, name], each)
-        elif value is not None:
-            is_path = path[0] == "data" and path[-1] in PATHS and isinstance(value, str)
+        if value is not None:
+            is_path = key in [f"data.{name}" for name in PATHS] and isinstance(value, str)
             _put(document, path, os.path.abspath(os.path.expanduser(value)) if is_path else value)
     return document
 

@@ -17,7 +17,8 @@ class _Parser(argparse.ArgumentParser):
     """Answers a mistyped flag or command with the nearest valid one."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**{"allow_abbrev": False} | settings)
+        settings["allow_abbrev"] = False
+        super().__init__(**settings)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         parsed, extra = super().parse_known_args(args, namespace)

@@ -30,6 +30,8 @@ def show_result(result: StudyResult) -> None:
         answer = verdict(findings)
         say(f"\n{answer.headline}", "bold")
         say(" ".join(answer.sentences))
+        for caution in answer.cautions:
+            say(f"Caution: {caution}", "yellow")
         _show_notes(market.notes)
     _show_the_rest(len(result.markets), result.failures)
     for change in result.changes:
@@ -86,8 +88,6 @@ def _show_the_rest(finished: int, failures: Mapping[str, str]) -> None:
     if finished > _MARKETS_SHOWN:
         say(f"\nThe output also holds {counted(finished - _MARKETS_SHOWN, 'more market')}.")
     if failures:
-        warn(
-            f"\n{len(failures):,} of {finished + len(failures):,} markets failed, and the others are complete."
-        )
+        warn(f"\n{len(failures):,} of {finished + len(failures):,} markets failed. The rest are complete.")
     for name, reason in list(failures.items())[:_MARKETS_SHOWN]:
         warn(f"- {name}: {reason}")

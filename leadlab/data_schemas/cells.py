@@ -128,7 +128,7 @@ def as_ids(column: pd.Series) -> Parsed:
     cells = Spellings(column)
     rounded = cells.matches(r"^\d[.,]\d+[eE]\+\d+$")
     if column.dtype.kind == "f":
-        rounded = ~(np.abs(cells.numbers(".")) < 2.0 ** (24 if column.dtype.itemsize < 8 else 53))
+        rounded = ~(np.abs(cells.numbers(".")) < 2.0 ** (24 if "32" in str(column.dtype) else 53))
     defects = cells.defects(
         rounded, "an id stored as a rounded number", "Its last digits may be lost. Export the column as text."
     )
@@ -140,7 +140,7 @@ def as_ids(column: pd.Series) -> Parsed:
 
 
 def as_found(cells: Spellings, stated: str | None, proven: str | None) -> Parsed:
-    """A column of no declared type. With a defect it stays text, and the defect matters only if it is used."""
+    """A column of no declared type. With a defect it stays text, which matters only if it is used."""
     filled = ~cells.blank
     if not filled.any():
         return cells.series(np.full(len(filled), np.nan), np.nan), []

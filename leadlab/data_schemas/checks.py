@@ -10,7 +10,6 @@ from leadlab.arrays import Bools, Ints
 from leadlab.data_schemas.choice_sets import in_zone
 from leadlab.data_schemas.defects import Defect, in_rows
 from leadlab.data_schemas.ordering import (
-    MICROSECONDS_PER_HOUR,
     codes_of,
     dense_rank,
     events_before,
@@ -83,7 +82,7 @@ def row_defects(frame: pd.DataFrame, lifetime: float) -> list[Defect]:
 
 
 def age_defects(frame: pd.DataFrame, lifetime: float) -> list[Defect]:
-    age = (frame["viewed_at"] - frame["posted_at"]) / pd.Timedelta(microseconds=MICROSECONDS_PER_HOUR)
+    age = (frame["viewed_at"] - frame["posted_at"]).dt.total_seconds() / 3600
     early = "Correct the stamps, and check that both columns use one clock."
     late = (
         f"The oldest is {age.max():,.1f} hours after `posted_at`. Set `lifetime`, or remove these rows. "
@@ -193,8 +192,8 @@ def market_defects(frame: pd.DataFrame, place: str) -> list[Defect]:
     if "price" in frame and frame["price"].min() == frame["price"].max():
         defects.append(
             Defect(
-                f"`price`: {place} has no price variation (always {frame['price'].min():g}), so the effect of price "
-                "cannot be estimated. Use a period in which prices differ."
+                f"`price`: {place} has no price variation (always {frame['price'].min():g}), so its "
+                "effect cannot be estimated. Use a period in which prices differ."
             )
         )
     return defects
@@ -206,8 +205,8 @@ def intervention_defects(times: pd.Series, dates: Iterable[pd.Timestamp]) -> lis
         return []
     return [
         Defect(
-            f"The intervention {date:%Y-%m-%d %H:%M} is outside the log, which runs from {first:%Y-%m-%d %H:%M} "
-            f"to {last:%Y-%m-%d %H:%M}. Correct the date, or leave it out."
+            f"The intervention {date:%Y-%m-%d %H:%M} is outside the log, which runs from "
+            f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M}. Correct the date, or leave it out."
         )
         for date in dates
         if not first < in_zone(date, times) <= last

@@ -42,7 +42,8 @@ def build_market(
     agent = codes_by_first_view(frame["agent_id"].take(kept), tick)
     order, starts = _sets_by_last_view(agent, day, tick, lead)
     earlier_row = np.where(same_pair, np.roll(positions(order), 1), -1)[order]
-    kept, lead, agent, day, tick, owned = (each[order] for each in (kept, lead, agent, day, tick, owned))
+    kept, lead, agent = kept[order], lead[order], agent[order]
+    day, tick, owned = day[order], tick[order], owned[order]
     when, purchased = when[kept], purchased[kept]
 
     rows = frame.take(kept).reset_index(drop=True)
@@ -158,9 +159,7 @@ def _unseen(count: Ints, lead: Ints, tick: Ints, purchased: Bools) -> Ints:
 
 def _notes(views: int, rows: int, owned: int, too_dear: int) -> tuple[str, ...]:
     counted = {
-        "repeat an agent's view of a lead on the same day, and were merged into the purchase or the last view": (
-            views - rows
-        ),
+        "repeat a view on the same day, and were merged into the purchase or the last view": views - rows,
         "are of a lead that the agent had bought on an earlier day, and are not options": owned,
         "are of a lead that cost more than the agent's budget, and are not options": too_dear,
     }

@@ -26,7 +26,7 @@ def join(
     """The views with every other table's columns, the defects, and notes on what was done."""
     views = tables["views"].copy(deep=False)
     defects: list[Defect] = []
-    notes = []
+    notes: list[str] = []
     for role in ("leads", "agents"):
         if role in tables:
             defects += _describe(views, tables[role], role, notes)
@@ -136,7 +136,7 @@ def _mark_purchases(views: pd.DataFrame, purchases: pd.DataFrame, notes: list[st
 
 
 def _mark_hires(views: pd.DataFrame, hires: pd.DataFrame, reading: Reading) -> list[Defect]:
-    """A row names a lead's hired agent. A blank agent, or `hired` = 0, says that nobody or not this one was."""
+    """A row names a lead's hired agent. A blank agent means nobody, and `hired` = 0 not this one."""
     lead, closed = _shared_codes(views, hires, "lead_id")
     agent, winner = _shared_codes(views, hires, "agent_id")
     span = max(agent.max(), winner.max()) + 1

@@ -53,7 +53,7 @@ class LeadLog:
         return tuple(self._rows)
 
     def require(self, columns: Iterable[str], optional: Collection[str] = ()) -> "LeadLog":
-        """The log with these columns checked and spelled as given, whatever their case and spaces in the file.
+        """The log with these columns checked and spelled as given, however the file spells them.
 
         Those that are also `optional` may be absent.
         """
@@ -134,9 +134,9 @@ def read_log(
 ) -> LeadLog:
     """Read views from a path or a frame, with any separate tables, and refuse them with every problem named.
 
-    `columns` maps leadlab's names to the source's. `settings` are the fields of `Reading`: `lifetime`, `timezone`,
-    `stored_timezone`, `dayfirst`, `time_unit`, `decimal`, `text`, `encoding`, `separator`, `sheet` and
-    `unlisted_leads`.
+    `columns` maps leadlab's names to the source's. `settings` are the fields of `Reading`: `lifetime`,
+    `timezone`, `stored_timezone`, `dayfirst`, `time_unit`, `decimal`, `text`, `encoding`, `separator`,
+    `sheet` and `unlisted_leads`.
     """
     sources = {"views": source, "leads": leads, "agents": agents, "purchases": purchases, "hires": hires}
     given = {role: each for role, each in sources.items() if each is not None or role == "views"}

@@ -57,7 +57,7 @@ def load_cells(source: Source, reading: Reading, expected: Collection[str] = ())
             raise
         except UnicodeError as error:
             raise InputError(
-                f"{path} is not {reading.encoding} text. Set `encoding`: Excel on Windows writes cp1252 or utf-16."
+                f"{path} is not {reading.encoding} text. Set `encoding`: Excel writes cp1252 or utf-16."
             ) from error
         except Exception as error:  # each reader has its own errors for a damaged file
             cause = " ".join(str(error).split("Possible")[0].split())[:400]
@@ -186,7 +186,7 @@ def _delimited(path: Path, reading: Reading) -> pa.Table:
     import duckdb
 
     with tempfile.TemporaryDirectory() as folder:
-        # DuckDB gets a UTF-8 copy under a name of ours: it would take a user's path for a pattern or an address.
+        # DuckDB gets a UTF-8 copy under our own name: it would take a user's path for a pattern or a URL.
         copy, lines = Path(folder, "table.csv"), 0
         with (
             path.open("rb") as file,

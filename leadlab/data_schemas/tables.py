@@ -20,7 +20,7 @@ _WRITABLE = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet")
 def read_table(source: Source, *, needs: Collection[str] | None = None, **settings: Any) -> pd.DataFrame:
     """A CSV, TSV, Parquet, Excel or Stata file, or a pandas, Polars or Arrow frame.
 
-    Columns in `needs` must exist; they are matched whatever their case and spaces, and take the spelling given.
+    Columns in `needs` are found whatever their case and spaces, and take the spelling given.
     A needed column (by default, any column) that mixes numbers with other text is refused. `settings` are
     `text`, `decimal`, `encoding`, `separator` and `sheet`, as for `read_log`.
     """
@@ -65,7 +65,7 @@ def require_writable(path: FilePath) -> None:
 
 
 def write_table(path: FilePath, table: pd.DataFrame) -> None:
-    """A table that leadlab made, in the format of the file's suffix. For users' text, see `files.write_csv`."""
+    """A table that leadlab made, in the format of its suffix. For users' text, see `files.write_csv`."""
     require_writable(path)
     name = os.fspath(path).lower()
     with atomic(path) as scratch:

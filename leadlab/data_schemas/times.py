@@ -35,7 +35,7 @@ def read_times(columns: Mapping[str, pd.Series], reading: Reading) -> dict[str, 
     dayfirst, doubt = reading.dayfirst, False
     if dayfirst is None:
         failures = [
-            sum(each.days(order).isna().sum() for each in written.values()) for order in (True, False)
+            sum(int(np.sum(each.days(order).isna())) for each in written.values()) for order in (True, False)
         ]
         dayfirst, doubt = bool(failures[0] < failures[1]), failures[0] == failures[1]
     return {
@@ -54,7 +54,7 @@ def _standard(column: pd.Series) -> pd.Series | None:
         elif isinstance(column.dtype, pd.ArrowDtype):
             parsed = pa.array(column.array).cast(pa.timestamp("us", column.dt.tz), safe=False)
         else:
-            return column.dt.as_unit("us")
+            return pd.Series(column.dt.as_unit("us"))
     except pa.ArrowInvalid:
         return None
     return pd.Series(parsed.to_pandas().array, column.index, name=column.name)
@@ -95,9 +95,11 @@ class _Written:
             defects += cells.defects(
                 either, "a date that could be day-first or month-first", "Set `dayfirst` to true or false."
             )
-            wall = wall.where(np.zeros(len(wall), bool))
+            wall = pd.DatetimeIndex(
+                [pd.NaT] * len(wall), dtype=wall.dtype
+            )  # so that no check builds on a guess
         if reading.time_unit:
-            wall = wall.where(~numeric, _from_serials(self._serials, reading.time_unit))
+            wall = pd.DatetimeIndex(np.where(numeric, _from_serials(self._serials, reading.time_unit), wall))
             offsets[numeric] = np.nan if reading.time_unit == "excel" else 0
             defects += cells.defects(numeric & wall.isna(), "a time out of range", "Check `time_unit`.")
         else:
@@ -111,7 +113,7 @@ class _Written:
             wall.notna() & np.isnan(offsets), "no UTC offset, unlike other rows,", "Write all stamps alike."
         )
         if len(distinct) > 1 and not reading.timezone:
-            message = "the stamps have several UTC offsets. Set `timezone` to the market's, such as America/Sao_Paulo."
+            message = "the stamps have several UTC offsets. Set `timezone` to the market's."
             defects.append(Defect(f"`{times.name}`: {message}", column=str(times.name)))
         times -= pd.to_timedelta(cells.series(offsets, np.nan), unit="min")
         zone = timezone(timedelta(minutes=float(distinct[0])))
@@ -147,7 +149,7 @@ def _from_serials(serials: Floats, unit: str) -> pd.DatetimeIndex:
         micro = np.round(serials * {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}[unit])
     valid = (micro > 1e14) & (micro < _LATEST.value / 1e3)
     stamps = np.where(valid, micro, 0).astype(np.int64).view("datetime64[us]")
-    return pd.DatetimeIndex(stamps).where(valid)
+    return pd.DatetimeIndex(np.where(valid, stamps, np.datetime64("NaT", "us")))
 
 
 def local_zone(times: Iterable[pd.Series], reading: Reading) -> tzinfo | None:

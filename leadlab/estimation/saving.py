@@ -1,4 +1,4 @@
-"""Saved fits: a zip archive of JSON and plain arrays. Loading builds values, and never runs what a file says."""
+"""Saved fits: a zip archive of JSON and plain arrays. Loading builds values, and runs no code."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Results as JSON and arrays, and back. A JSON object is always tagged with the kind of value that it holds."""
+"""Results as JSON and arrays, and back. Each JSON object is tagged with its kind of value."""
 
 import dataclasses
 import math
@@ -110,7 +110,7 @@ class Packer:
         if isinstance(dtype, np.dtype) and not dtype.hasobject:
             return self._array(column.to_numpy())
         if _MASKED.fullmatch(str(dtype)):
-            filled = self._array(column.to_numpy(dtype.type, na_value=dtype.type(0)))
+            filled = self._array(column.to_numpy(dtype.type, na_value=False if dtype.kind == "b" else 0))
             return {"kind": "masked", "values": filled, "blank": self._array(column.isna().to_numpy())}
         if dtype.kind in "biuf":
             return self._array(
@@ -167,7 +167,7 @@ class Unpacker:
             case "decimal":
                 return Decimal(part["text"])
             case "interval":
-                return pd.Interval(*part["ends"], closed=part["closed"])
+                return pd.Interval(part["ends"][0], part["ends"][1], part["closed"])
             case "array":
                 return self._array(part["number"])
             case "objects":
@@ -182,7 +182,7 @@ class Unpacker:
             case "zoned":
                 return pd.DatetimeIndex(part["utc"]).tz_localize("UTC").tz_convert(_zone(part["zone"])).array
             case "range":
-                return pd.RangeIndex(*part["range"], name=part["names"][0])
+                return pd.RangeIndex(*part["range"]).set_names(part["names"])
             case "index":
                 levels = [pd.Index(_series(each)) for each in part["levels"]]
                 levels = [
@@ -205,7 +205,7 @@ def _series(values: Any) -> pd.Series:
 
 
 def _record(module: str, name: str, saved: dict[str, Any]) -> Any:
-    """Only leadlab's frozen dataclasses, filled in without calling them. A field added since takes its default."""
+    """Only leadlab's dataclasses, filled in without calling them. A field added since takes its default."""
     kind: Any = vars(import_module(module)).get(name) if _MODULE.fullmatch(module) else None
     if not (isinstance(kind, type) and kind.__module__ == module and dataclasses.is_dataclass(kind)):
         raise ValueError(f"it names {module}.{name}, which is no result of leadlab")

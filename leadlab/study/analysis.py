@@ -13,7 +13,7 @@ from leadlab.simulation.bootstrap import bootstrap
 from leadlab.simulation.validation import validate
 from leadlab.study.definition import Study
 from leadlab.study.sources import MarketSource
-from leadlab.study.stages import Stages
+from leadlab.study.stages import NO_STAGES, Stages
 from leadlab.tasks import Client
 
 
@@ -30,7 +30,7 @@ class MarketResult:
 @dataclass(frozen=True, eq=False)
 class Job:
     study: Study
-    stages: Stages = Stages(None)
+    stages: Stages = NO_STAGES
     closing: Closing | None = None  # pooled over all markets; None where a market fits its own
     client: Client | None = None  # for the work within a market
 
@@ -73,7 +73,9 @@ class Job:
                 )
                 table = resampled.table.drop(columns="p_value").assign(bias=resampled.bias)
                 tables["bootstrap"] = pd.concat({source.name: table}, names=["market"]).reset_index()
-        findings = gather_findings(fit, comparison, search, validation, resampled, seed=seed)
+        findings = gather_findings(
+            fit, comparison, search=search, validation=validation, bootstrap=resampled, seed=seed
+        )
         if findings.recovery is not None:
             tables["recovery"] = findings.recovery
         return MarketResult(

@@ -10,14 +10,26 @@ import pandas as pd
 from leadlab.errors import InputError
 from leadlab.files import csv_text, require_not_input, write_together
 from leadlab.progress import step
-from leadlab.reports.report import render_report
 from leadlab.study.analysis import MarketResult
 from leadlab.study.definition import Document, Study
 from leadlab.study.study_file import assignment, read_document, study_text
 
 REPORT, STUDY = "report.html", "study.toml"
-_TABLES = "estimates counterfactuals differences segments candidates winner recovery fit_checks held_out bootstrap failures"
-FILES = (REPORT, STUDY, *(f"{name}.csv" for name in _TABLES.split()))
+_TABLES = (
+    "estimates",
+    "counterfactuals",
+    "differences",
+    "segments",
+    "candidates",
+    "winner",
+    "recovery",
+    "fit_checks",
+    "held_out",
+    "bootstrap",
+    "failures",
+)
+_UNSET: tuple[object, ...] = (None, "", (), {})
+FILES = (REPORT, STUDY, *(f"{name}.csv" for name in _TABLES))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +63,8 @@ class StudyResult:
         ]
 
     def report(self) -> str:
+        from leadlab.reports.report import render_report  # brings matplotlib
+
         study, document = self.study, self.study.document()
         settings = {key: value for name in ("model", "compare") for key, value in document[name].items()}
         facts = {
@@ -72,9 +86,6 @@ class StudyResult:
                 provenance={label: text for label, text in facts.items() if text},
                 simulated=study.simulated,
             )
-
-
-_UNSET: tuple[object, ...] = (None, "", (), {})
 
 
 def require_safe_folder(folder: Path, study: Study) -> None:

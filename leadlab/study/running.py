@@ -114,7 +114,9 @@ class _Run:
     ) -> tuple[dict[str, Result], dict[str, str]]:
         """The markets that finished, and why each of the others failed. Finished ones are kept as `stage`."""
         markets, stages = self.sources.markets, self.stages.given(self.job.study.document())
-        done = {each.name: stages.given(each.name).finished(stage) if stage else None for each in markets}
+        done: dict[str, Any] = {
+            each.name: stages.given(each.name).finished(stage) if stage else None for each in markets
+        }
         left = [each for each in markets if done[each.name] is None]
         across = self._spreads_markets()
         job = self.job if across else replace(self.job, stages=self.stages, client=self.client)

@@ -98,8 +98,8 @@ def _require_answerable(study: Study, log: LeadLog) -> None:
         for metric in read_goal(*map(study.optimize.get, GOAL)).metrics:
             if metric in NEED_HIRES and "hired" not in log.frame:
                 raise InputError(
-                    f"The search needs {metric}, but the log has no `hired` column. Choose another objective, "
-                    "as in --minimize wasted_leads --at-least revenue=0.98."
+                    f"The search needs {metric}, but the log has no `hired` column. Choose another "
+                    "objective, as in --minimize wasted_leads --at-least revenue=0.98."
                 )
 
 

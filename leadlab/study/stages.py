@@ -57,3 +57,6 @@ class Stages:
     def clear(self) -> None:
         if self.folder is not None:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+NO_STAGES = Stages(None)

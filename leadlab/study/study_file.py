@@ -72,7 +72,8 @@ def read_document(path: FilePath) -> Document:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{path} is not valid TOML in UTF-8: {error}. Put text in quotes, and Windows paths in single quotes."
+            f"{path} is not valid TOML in UTF-8: {error}. "
+            "Put text in quotes, and Windows paths in single quotes."
         ) from None
 
 
@@ -81,7 +82,7 @@ def read_study(path: FilePath) -> Study:
 
 
 def study_text(document: Document, heading: str, advice: Mapping[str, list[str]] | None = None) -> str:
-    """TOML with each setting explained. Unset ones appear as comments, after any `advice` for their section."""
+    """TOML with each setting explained. Unset ones are comments, as is each section's `advice`."""
     lines = [_comment(heading), *_settings({"seed": document["seed"]})]
     for name in ("data", "model", "compare"):
         lines += ["", f"[{name}]", *map(_comment, (advice or {}).get(name, [])), *_settings(document[name])]

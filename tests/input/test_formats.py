@@ -167,7 +167,7 @@ def test_a_doubt_names_the_setting_that_settles_it(tmp_path, text, encoding, set
 def test_dates_that_read_both_ways_need_dayfirst(tmp_path):
     log = small_log(days=8)
     path = written(tmp_path, csv_of(log, date_format="%d/%m/%Y %H:%M:%S"))
-    with pytest.raises(InputError, match="day-first or month-first.*`dayfirst`"):
+    with pytest.raises(InputError, match=r"day-first or month-first.*`dayfirst`"):
         ll.read_log(path)
     assert ll.read_log(path, dayfirst=True).frame["viewed_at"].tolist() == log["viewed_at"].tolist()
 
@@ -177,7 +177,7 @@ def test_a_mark_that_reads_both_ways_needs_decimal(tmp_path):
     path = written(
         tmp_path, csv_of(LOG.assign(price=prices.map(lambda p: f"{p:,}".replace(",", "."))), sep=";")
     )
-    with pytest.raises(InputError, match="`price`.*`decimal`"):
+    with pytest.raises(InputError, match=r"`price`.*`decimal`"):
         ll.read_log(path)
     assert ll.read_log(path, decimal=",").frame["price"].tolist() == prices.tolist()
 
