@@ -1,6 +1,7 @@
 """Two logs from an independent simulator, against the values that generated them.
 
-python -m benchmarks.known_logs FOLDER, where FOLDER holds cleaning.csv.gz and babysitting.csv. A miss exits with 1.
+python -m benchmarks.known_logs FOLDER
+FOLDER holds cleaning.csv.gz and babysitting.csv. A miss exits with 1.
 """
 
 import argparse

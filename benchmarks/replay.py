@@ -1,6 +1,7 @@
 """The replay kernel against a NumPy loop over choice sets, and a whole comparison against the fit.
 
-python -m benchmarks.replay [--log cleaning.csv.gz] [--quick]. Without a log, the cleaning preset is simulated.
+python -m benchmarks.replay [--log cleaning.csv.gz] [--quick]
+Without a log, the cleaning preset is simulated.
 """
 
 import argparse
@@ -76,9 +77,7 @@ def main(quick: bool = False, log: str | None = None) -> None:
         lambda: ll.compare(fits.pop(), ["display", "hide", "hide-pessimistic"], runs=50), repeats
     )
     print(f"3 scenarios of 50 equilibrium runs on {log or 'the cleaning preset'}, {thread_count()} threads")
-    print(
-        f"  compare {comparing:.2f} s, fit {fitting:.2f} s: {comparing / fitting:.2f} of the fit (goal below 1)"
-    )
+    print(f"  compare {comparing:.2f} s, fit {fitting:.2f} s: {comparing / fitting:.2f} of it (goal: < 1)")
 
 
 if __name__ == "__main__":

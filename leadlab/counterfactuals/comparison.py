@@ -48,7 +48,7 @@ class Models(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Intervals are 95%, and count the parameters' uncertainty, the effects' posterior and simulation noise."""
+    """95% intervals count the parameters' uncertainty, the effects' posterior and simulation noise."""
 
     table: pd.DataFrame  # the levels of the scenarios that were asked for
     levels: pd.DataFrame  # with the status quo, and the Monte Carlo error
@@ -130,6 +130,11 @@ def scenarios_for(
     for scenario in (each for each in scenarios if each.show_where):
         for model in models:
             scenario.shown(model.market.rows.head(0))
+            if moving := [rule.column for rule in model.history if rule.column in scenario.show_where]:
+                raise InputError(
+                    f"show_where of {scenario.name!r} uses {moving[0]!r}, which a replay changes. "
+                    "Use a fixed trait instead."
+                )
         if whole_log or "market" not in models[0].market.rows:
             scenario.check(
                 pd.concat([model.market.rows[list(scenario.show_where)] for model in models]), np.inf
@@ -177,7 +182,7 @@ def _compare_market(
     measured = np.isfinite(whole[:, 0]).all(axis=0) & (
         meter.hiring is not None or ~np.isin(METRICS, NEED_HIRES)
     )
-    reported = [metric for metric, known in zip(METRICS, measured, strict=True) if known]
+    reported = [metric for metric, known in zip(METRICS, np.ravel(measured), strict=True) if known]
 
     def finish(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame[frame["metric"].isin(reported)] if "metric" in frame else frame
@@ -303,8 +308,9 @@ def _assumptions(model: Model, arms: Sequence[Arm]) -> pd.DataFrame:
 
 def _notes(model: Model, arms: Sequence[Arm], runs: int, reported: Sequence[str]) -> list[str]:
     notes = [
-        f"Scenario {arm.scenario.name!r} has several equilibria: P settles at {arm.sides[0].rates.round(4)} from "
-        f"below and {arm.sides[1].rates.round(4)} from above. The one nearer the log's is reported."
+        f"Scenario {arm.scenario.name!r} has several equilibria: P settles at "
+        f"{arm.sides[0].rates.round(4)} from below and {arm.sides[1].rates.round(4)} from above. "
+        "The one nearer the log's is reported."
         for arm in arms
         if not arm.unique
     ]

@@ -50,11 +50,14 @@ class Settled:
 def tatonnement(
     respond: Response, start: Floats, slope: Floats | float = 0.0, steps: int = MOST_STEPS
 ) -> Equilibrium:
-    """P <- P + (F(P) - P) / (1 - slope), with the slope of F learnt along the way and never above zero."""
+    """P <- P + (F(P) - P) / (1 - slope), with the slope of F learnt along the way and never above zero.
+
+    A step that overshoots halves the longest step allowed, so the search closes in as bisection would.
+    """
     belief, slope = np.asarray(start, np.float64), np.minimum(slope, 0.0)
     beliefs: list[Floats] = []
     realised: list[Floats] = []
-    jumped = np.zeros(len(belief), bool)
+    jumped, reach = np.zeros(len(belief), bool), np.ones(len(belief))
     for _ in range(steps):
         rates, tolerance, rest_settled = respond(belief)
         gap = rates - belief
@@ -63,6 +66,7 @@ def tatonnement(
             moved, crossed = move != 0, gap * (realised[-1] - beliefs[-1]) < 0
             secant = np.minimum((rates - realised[-1]) / np.where(moved, move, 1), 0)
             slope = np.where(moved & (crossed | (np.abs(move) > 2 * tolerance)), secant, slope / (1 + moved))
+            reach = np.where(crossed & moved, np.abs(move) / 2, 1.4 * reach)
             # A step function may jump over its fixed point, and then the jump itself is the answer.
             jumped = np.where(moved, crossed & (np.abs(move) < tolerance / 10), jumped)
         beliefs.append(belief)
@@ -71,13 +75,13 @@ def tatonnement(
         if settled.all() and rest_settled:
             return Equilibrium(np.array(beliefs), np.array(realised), tolerance)
         jumped &= rest_settled
-        belief = np.clip(np.where(settled, belief, belief + gap / (1 - slope)), 0, 1)
+        belief = np.clip(np.where(settled, belief, belief + np.clip(gap / (1 - slope), -reach, reach)), 0, 1)
     worst = int(np.argmax(np.abs(gap) / tolerance))
     cause = (
         "agents' beliefs about hidden counts kept moving"
         if settled.all()
-        else f"in regime {worst} agents believed P = {beliefs[-1][worst]:.6f} and bought at {rates[worst]:.6f}, "
-        f"against a tolerance of {tolerance[worst]:.2g}"
+        else f"in regime {worst} agents believed P = {beliefs[-1][worst]:.6f} and bought at "
+        f"{rates[worst]:.6f}, against a tolerance of {tolerance[worst]:.2g}"
     )
     raise ConvergenceError(
         f"No equilibrium after {steps} steps: {cause}. This happens when agents are drawn to competition, or "
@@ -121,7 +125,7 @@ def purchase_rates(arena: Arena, sales: Sales) -> tuple[Floats, Floats]:
 
 
 def _realised_excess(tallies: Floats, believed: Floats, leads: int) -> tuple[Floats, bool]:
-    """The mean of count less floor in each cell, and whether the mean error of `believed` is within tolerance."""
+    """Each cell's mean of count less floor, and whether the mean error of `believed` is within tolerance."""
     views, total, squares = np.moveaxis(tallies, -1, 0)
     by_signal = total.sum(axis=2, keepdims=True) / np.maximum(views.sum(axis=2, keepdims=True), 1)
     found = (total + _PRIOR_VIEWS * by_signal) / (views + _PRIOR_VIEWS)

@@ -1,4 +1,4 @@
-"""Paired equilibrium runs: each run draws parameters, effects and shocks once, and plays every policy on them."""
+"""Paired equilibrium runs: each draws parameters, effects and shocks once, and plays every policy on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -132,7 +132,8 @@ class Experiment:
     def _run(self, arms: Sequence[Arm], number: int) -> list[Result]:
         meter, first = self.meter, self.status_quo
         run = self.arena.run(self.model.utility(number, seed=self.seed), self.seed, number)
-        theta = meter.hiring and meter.hiring.draw(np.random.default_rng([self.seed, number, 0xDEA1]))
+        rng = np.random.default_rng([self.seed, number, 0xDEA1])
+        theta = None if meter.hiring is None else meter.hiring.draw(rng)
         baseline = self._settle(first.scenario, first.policy, run, first.pilot.rates, first.slope)
         # What moved this run's status quo moves the other policies much alike.
         shift = baseline.equilibrium.rates / np.maximum(first.pilot.rates, 1e-12)

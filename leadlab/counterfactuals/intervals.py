@@ -31,7 +31,7 @@ class OverRuns:
     def interval(
         self, least: Floats | float = -np.inf, most: Floats | float = np.inf
     ) -> tuple[Floats, Floats]:
-        """The 95% Student interval for one more run, which holds its level with few runs as quantiles do not."""
+        """The 95% Student interval for one more run. Unlike quantiles, it holds its level with few runs."""
         half = stdtrit(np.maximum(self.runs - 1, 1), 0.975) * self._scale
         return np.clip(self.mean - half, least, most), np.clip(self.mean + half, least, most)
 

@@ -250,7 +250,7 @@ def replay_sets(
                 options[i, 0], options[i, 1] = utility, price
                 options[i, 2] = slopes[row, ON_COUNT] * count - weight * believed
                 if utility + shock[copy, r] > best:
-                    best, choice = utility + shock[copy, r], np.int64(i)
+                    best, choice = utility + shock[copy, r], np.int64(i)  # type: ignore[assignment]
 
             surplus, turn, size = best - outside[copy, s], 0, last - first
             while choice >= 0:

@@ -77,7 +77,7 @@ class Meter:
 
     @cached_property
     def judged(self) -> Bools:
-        """The leads behind congestion and wasted leads: those whose whole life is in the log, if enough are."""
+        """The leads behind the shares: those whose whole life is in the log, if there are enough."""
         return (
             self._whole_lives
             if self._whole_lives.mean() >= _LEAST_WHOLE_LIVES
@@ -90,18 +90,18 @@ class Meter:
         notes = []
         if whole < self.judged.sum():
             notes.append(
-                f"Only {whole:,} of {leads:,} leads lived wholly within the log, so congestion and wasted leads "
-                "count all leads, and understate sales per lead. Export a longer period."
+                f"Only {whole:,} of {leads:,} leads lived wholly within the log, so congestion and wasted "
+                "leads count all leads, and understate sales per lead. Export a longer period."
             )
         elif whole < leads:
             notes.append(
-                f"Congestion and wasted leads count the {whole:,} of {leads:,} leads whose whole life lies within "
-                "the log. Purchases and revenue count every lead."
+                f"Congestion and wasted leads count the {whole:,} of {leads:,} leads whose whole life "
+                "lies within the log. Purchases and revenue count every lead."
             )
         if unseen := int(self._unseen(np.inf).sum()):
             notes.append(
-                f"{unseen:,} purchases that the counts reveal but the log omits are held as logged under every "
-                "policy. They count towards congestion and wasted leads, but not purchases, revenue or deals."
+                f"{unseen:,} purchases that the counts reveal but the log omits are held as logged under "
+                "every policy. They count towards congestion and wasted leads, not purchases or revenue."
             )
         return tuple(notes)
 
@@ -147,7 +147,7 @@ class Meter:
         days = [each.choice_set + each.copy.astype(np.int64) * sets for each in (before, after)]
         size = max(int(each.max(initial=0)) for each in days) + 1
         staying = np.minimum(*(np.bincount(each, minlength=size) for each in days)).sum()
-        kept = len(np.intersect1d(*rows, assume_unique=True))
+        kept = len(np.intersect1d(rows[0], rows[1], assume_unique=True))
         return np.array(
             [kept, staying - kept, len(before.row) - staying, len(after.row) - staying], np.float64
         )

@@ -12,7 +12,6 @@ from leadlab.counterfactuals import kernel
 from leadlab.counterfactuals.kernel import Draw, Policy, Views
 from leadlab.counterfactuals.scenarios import HIDDEN_PRICES, Scenario
 from leadlab.data_schemas.market import Market
-from leadlab.errors import InputError
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.history import BUDGET, Credits, History, RecentPurchase, UnsoldFlag, recomputed
 from leadlab.estimation.pricing import PriceRule
@@ -92,8 +91,6 @@ class Arena:
 
     def policy(self, scenario: Scenario) -> Policy:
         market, rule = self.market, self.price_rule
-        if moving := [each.column for each in self.history if each.column in scenario.show_where]:
-            raise InputError(f"show_where of {scenario.name!r} uses {moving[0]!r}, which a replay changes.")
         lifetime = scenario.lifetime or market.lifetime
         expiry, steps = lifetime if lifetime < market.lifetime else np.inf, rule
         if scenario.price_per_sale is not None:
@@ -170,7 +167,7 @@ class Arena:
         excess: Floats | None = None,
         shown: Floats | None = None,
     ) -> Sales:
-        """One replay at the given beliefs. `shown`, if given, receives each row's count, price and availability."""
+        """One replay at the given beliefs. `shown` receives each row's count, price and availability."""
         excess = self.no_excess(policy) if excess is None else excess
         sales, amounts, available, tallies = kernel.replay_sets(
             self.views,
@@ -252,7 +249,7 @@ class Run:
         self.price_slope = float(slopes[:, kernel.ON_PRICE].mean())
 
     def draw(self, policy: Policy) -> Draw:
-        """With 1.3 times the agents, each has a second copy with probability 0.3, and it has its own shocks."""
+        """With 1.3 times the agents, each has with probability 0.3 a second copy, with its own shocks."""
         copies, market = int(np.ceil(policy.traffic)), self._market
         while len(self._copies) < copies:
             rng = _generator(*self._address, 2 + len(self._copies))

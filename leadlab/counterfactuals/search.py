@@ -122,7 +122,7 @@ def read_goal(
 def read_family(
     family: Family = None, rows: pd.DataFrame | None = None, lifetime: float = 48.0
 ) -> tuple[Scenario, ...]:
-    """Every combination of a table of levers and their values, or a list of scenarios. "none" unsets a lever."""
+    """A list of scenarios, or every combination of some levers' values, where "none" unsets a lever."""
     family = DEFAULT_FAMILY if family is None else family
     if isinstance(family, Mapping):
         options = {key: list(each) if _is_list(each) else [each] for key, each in family.items()}
@@ -197,7 +197,7 @@ def optimize(
     on_frontier = _undominated(
         mean[:, METRICS.index("revenue")], mean[:, METRICS.index(reach)] * (1 if hires else -1)
     )
-    candidates = candidates.assign(feasible=feasible, on_frontier=on_frontier, runs=played)
+    candidates = candidates.assign(feasible=np.ravel(feasible), on_frontier=on_frontier, runs=played)
     candidates.insert(0, "scenario", [each.name for each in scenarios])
     candidates.insert(0, "market", model.market.name)
     confirmation = compare(model, [STATUS_QUO, scenarios[best]], runs, seed + _FRESH, client=client)
@@ -251,8 +251,8 @@ def _doubts(goal: Goal, confirmation: Comparison) -> list[str]:
         )
         if low < goal.at_least.get(metric, -np.inf) or high > goal.at_most.get(metric, np.inf):
             notes.append(
-                f"The winner may break the bound on {metric}: on fresh random numbers it gives {mean:.1%} of the "
-                f"status quo's (95% interval {low:.1%} to {high:.1%})."
+                f"The winner may break the bound on {metric}: on fresh random numbers it gives {mean:.1%} "
+                f"of the status quo's (95% interval {low:.1%} to {high:.1%})."
             )
     return notes
 

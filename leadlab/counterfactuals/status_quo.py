@@ -19,11 +19,10 @@ def purchase_profile(market: Market, count: Floats | Ints, available: Floats | B
     """Purchases per available view at each count, and then in each eighth of a lead's life."""
     by_count = np.minimum(count, len(_COUNTS) - 1).astype(np.intp)
     by_age = np.minimum(market.age * (_AGES / market.lifetime), _AGES - 1).astype(np.intp)
-    views = np.bincount(by_count * _AGES + by_age, available, len(_COUNTS) * _AGES).reshape(-1, _AGES)
-    return np.r_[
-        ratio(np.bincount(by_count[bought], minlength=len(_COUNTS)).astype(np.float64), views.sum(axis=1)),
-        ratio(np.bincount(by_age[bought], minlength=_AGES).astype(np.float64), views.sum(axis=0)),
-    ]
+    cell = by_count * _AGES + by_age
+    views = np.bincount(cell, available, len(_COUNTS) * _AGES).reshape(-1, _AGES)
+    sales = np.bincount(cell[bought], minlength=views.size).reshape(views.shape)
+    return np.concatenate([ratio(sales.sum(axis=axis), views.sum(axis=axis)) for axis in (1, 0)])
 
 
 def check_frame(meter: Meter, metrics: Floats, distributions: Floats, profiles: Floats) -> pd.DataFrame:
@@ -64,7 +63,7 @@ def misfit_notes(check: pd.DataFrame) -> tuple[str, ...]:
         (totals["observed"] - totals["replayed"]).abs() > 1.5 * (totals["high"] - totals["replayed"])
     ]
     return tuple(
-        f"The replayed status quo gives {level} of {replayed:,.6g} against {observed:,.6g} in the log, so the "
-        "model misses something. Treat the comparison with caution."
+        f"The replayed status quo gives {level} of {replayed:,.6g} against {observed:,.6g} in the log, so "
+        "the model misses something. Treat the comparison with caution."
         for level, observed, replayed in far[["level", "observed", "replayed"]].round(3).to_numpy()
     )

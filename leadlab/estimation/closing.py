@@ -136,8 +136,8 @@ def fit_closing(
     summary = f"{leads:,} of {sold:,} sold leads have feedback from every buyer, with {hires:,} hires"
     if min(hires, leads - hires, contested) < _LEAST_EVENTS:
         return _unavailable(
-            f"{summary} and {contested:,} leads with several buyers. It takes {_LEAST_EVENTS} each of leads with "
-            "a hire, without one, and with several buyers."
+            f"{summary} and {contested:,} leads with several buyers. It takes {_LEAST_EVENTS} each of "
+            "leads with a hire, without one, and with several buyers."
         )
 
     busiest = sorted(range(len(buyers)), key=lambda k: -len(parts[k]))[1 : _MOST_MARKET_TERMS + 1]

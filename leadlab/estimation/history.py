@@ -42,11 +42,11 @@ class RecentPurchase:
     calendar: bool = True
 
     def oldest_set(self, market: Market) -> Ints:
-        """Per row, the first set whose purchases still count; -1 where one from before the log sets the flag."""
-        clock = _clock(market, self.calendar)
+        """Per row, the first set whose purchases count; -1 where one from before the log sets the flag."""
+        clock, flag = _clock(market, self.calendar), _numbers(market, self.column) > 0
         oldest = np.searchsorted(clock[market.starts[1:] - 1], clock - self.days).astype(np.int32)
-        unexplained = (_last_purchase(market) < 0) & ~_after_own_purchase(market)
-        oldest[unexplained & (clock - clock.min() <= self.days) & (_numbers(market, self.column) > 0)] = -1
+        flag = np.where(_after_own_purchase(market), flag[market.starts[market.set_of_row]], flag)
+        oldest[flag & (_last_purchase(market) < 0) & (clock - clock.min() <= self.days)] = -1
         return oldest
 
     def values(self, market: Market, logged: Market) -> Bools:

@@ -15,6 +15,7 @@ from leadlab.estimation.plain_settings import number, table
 
 COUNTS = 64  # a rule is tabulated up to this count, and is constant beyond
 _SIGNIFICANT = 4.5  # standard errors; high, because a false rule would move every replayed price
+_LEAST_STEP = 0.004  # a smaller share of the price is rounding, or drift with age
 _FORMS = ("proportional", "additive")
 
 
@@ -51,7 +52,7 @@ class PriceRule:
         return np.asarray(np.maximum(list_prices * factor + premium, 0) * kept)
 
     def list_prices(self, market: Market) -> Floats:
-        """Each row's price at count zero, undiscounted. At the logged count it gives back the logged price."""
+        """Each row's price at count zero, undiscounted. At the logged count it returns the logged price."""
         if self.flat:
             return market.price
         factor, premium, kept = self._terms(market.regime, market.count, market.age, market.lifetime)
@@ -144,7 +145,9 @@ class _Pairs:
 
     def net_change(self, values: Floats, age: Floats, quiet: "_Pairs") -> Floats:
         """The change, less the drift with age that `quiet` pairs show."""
-        drift = quiet.change(values).sum() / max(quiet.change(age).sum(), 1e-9)
+        changes = quiet.change(values)
+        drifts = np.count_nonzero(changes) > 0.1 * len(changes)  # rare jumps are left to the trimming
+        drift = drifts * changes.sum() / max(quiet.change(age).sum(), 1e-9)
         return np.asarray(self.change(values) - drift * self.change(age))
 
 
@@ -215,7 +218,7 @@ def _with_steps(rule: PriceRule, market: Market, pairs: _Pairs) -> PriceRule:
         count = market.count[sold.before]
         amounts, ratios = (sold.net_change(values, market.age, quiet) for values in (price, log_price))
         by_amount, by_ratio = _steps(amounts, count), _steps(ratios, count)
-        if not (len(by_amount) and len(by_ratio)):
+        if not len(by_amount) or np.abs(by_ratio).max(initial=0) < _LEAST_STEP:
             continue
         premiums, factors = _extended(np.r_[0, np.cumsum(by_amount)]), _factors(by_ratio)
         missed_by_ratio = price[sold.before] * (np.exp(ratios) - factors[count + 1] / factors[count])

@@ -296,4 +296,4 @@ def _repeats(
     if "final_discount" in repeats:
         repeats["final_discount"] = late_and_unsold(count, age, lifetime, rule.last_hours).astype(np.int8)
     day = instants(repeats["viewed_at"].dt.tz_localize(None)) // (DAY * 10**6)
-    return repeats[(day == world.day[rows]) & (age > 0) & (age < lifetime)]
+    return repeats.take(np.flatnonzero((day == world.day[rows]) & (age > 0) & (age < lifetime)))
