@@ -24,6 +24,8 @@ from leadlab.progress import step
 if TYPE_CHECKING:
     from leadlab.learning.curves.tables import CurveFit
 
+Files = Mapping[str, str | pd.DataFrame]
+
 _OTHER_INPUTS = ("predict", "data.leads", "data.agents", "data.purchases", "data.hires")
 
 
@@ -32,7 +34,7 @@ def _finish(
     verdict: Sequence[str],
     table: pd.DataFrame,
     notes: Sequence[str],
-    files: Mapping[str, str | pd.DataFrame],
+    files: Files,
 ) -> None:
     texts = {
         Path(args.out) / name: each if isinstance(each, str) else csv_text(each)
@@ -78,7 +80,7 @@ def costs(args: Namespace) -> None:
         fit = choices.fit(dislikes=args.dislikes, likes=args.likes)
         agreed = choices.replay(learner)
     table = fit.table.assign(online_weight=learner.cost)
-    files = {
+    files: Files = {
         "report.html": costs_page(fit, agreed, choices.chance, name),
         "costs.csv": table.reset_index(),
         "choices.csv": fit.slack.to_frame().assign(conflict=fit.slack.index.isin(fit.conflict)).reset_index(),
@@ -99,7 +101,7 @@ def _finish_curves(
 ) -> None:
     from leadlab.learning.pages import curves_page, curves_verdict
 
-    files = {"report.html": curves_page(fit, args.target, notes), "function.csv": fit.function, **more}
+    files: Files = {"report.html": curves_page(fit, args.target, notes), "function.csv": fit.function, **more}
     _finish(args, curves_verdict(fit, args.target), fit.held_out, notes, files)
 
 
@@ -160,7 +162,7 @@ def policy(args: Namespace) -> None:
         budget=args.budget if len(args.budget) > 1 else args.budget[0],
         **table_settings(args),
     )
-    files = {
+    files: Files = {
         "report.html": policy_page(trial),
         "policy.json": trial.learner.to_json(),
         "rewards.csv": trial.coefficients.stack()

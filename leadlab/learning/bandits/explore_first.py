@@ -38,7 +38,7 @@ class ExploreFirst:
     """Call `act` for each agent, and `update` when the reward is known. Rewards may arrive late.
 
     Exploration ignores the context and ends after `exploration` rewards. Then `policy` is fixed, since
-    later contexts are gamed and would bias a refit. `names` labels the features and actions in a saved file.
+    later contexts are gamed and would bias a refit. `names` labels the features and actions when saved.
     """
 
     def __init__(
@@ -61,9 +61,9 @@ class ExploreFirst:
         self.rounds = 0
         self.policy: StrategyAware | None = None
         # For each action: the count, mean and centred cross-products of (context, reward).
-        self._counts = np.zeros(actions)
-        self._means = np.zeros((actions, self.dim + 1))
-        self._scatter = np.zeros((actions, self.dim + 1, self.dim + 1))
+        self._counts: Floats = np.zeros(actions)
+        self._means: Floats = np.zeros((actions, self.dim + 1))
+        self._scatter: Floats = np.zeros((actions, self.dim + 1, self.dim + 1))
         self._pending: Counter[tuple[float, ...]] = Counter()
 
     @classmethod

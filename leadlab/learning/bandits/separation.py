@@ -60,4 +60,6 @@ def inseparable_population(budget: float = 0.3, each: int = 20) -> Population:
     across = np.linspace(0.1, 4.0, whole("each", each)) * budget
     sides = [np.column_stack([sign * across, 2 * across + up]) for sign in (1, -1) for up in (-2 * gap, gap)]
     types = np.vstack([np.tile([0.0, gap], (each, 1)), *sides])
-    return Population(Rewards([[1, 0.5], [0, 1], [-1, 0.5]]), np.array([0.0, 1.0, 0.0]), budget, types)
+    return Population(
+        Rewards([[1.0, 0.5], [0.0, 1.0], [-1.0, 0.5]]), np.array([0.0, 1.0, 0.0]), budget, types
+    )

@@ -24,7 +24,7 @@ class Comparisons:
     @classmethod
     def of(cls, differences: Floats, choice: Ints, choices: int) -> "Comparisons":
         order = np.argsort(choice, kind="stable")
-        order = order[differences.any(axis=1)[order]]
+        order = order[np.asarray(differences.any(axis=1))[order]]
         return cls(differences[order], choice[order], choices)
 
     @property
@@ -101,7 +101,7 @@ class Observations:
         return grew
 
     def _differences(self, at: int, options: Floats) -> Floats:
-        differences = options - self._chosen[at]
+        differences: Floats = options - self._chosen[at]
         # A solver returns the expert's own action only up to rounding.
         differences[
             np.abs(differences) <= 1e-10 * np.abs(self._chosen[at]) + 1e-13 * np.abs(options).max(axis=0)

@@ -96,7 +96,7 @@ class LinearProgram:
         return np.where(self._integer, np.round(result.x), result.x)
 
     def __call__(self, cost: ArrayLike) -> Floats:
-        return self.decide(cost) @ self.features
+        return np.asarray(self.decide(cost) @ self.features)
 
 
 class Knapsack(LinearProgram):

@@ -117,7 +117,7 @@ class CostCone:
                 f"No cost agrees with all these comparisons: rows {self.conflict.tolist()} conflict. "
                 "Use fit_costs, which allows slack."
             )
-        return self._basis @ self._inside
+        return np.asarray(self._basis @ self._inside)
 
     def edges(self) -> Floats | None:
         """The unit extreme rays, or None if the cone holds a whole line or has too many to list."""
@@ -158,7 +158,7 @@ class CostCone:
 
     def _pointed(self) -> bool:
         count, dim = self._faces.shape
-        return count >= dim > 0 and int(np.linalg.matrix_rank(self._faces)) == dim
+        return bool(count >= dim > 0 and np.linalg.matrix_rank(self._faces) == dim)
 
 
 def enclose(edges: Floats) -> tuple[Floats, float]:
@@ -174,7 +174,7 @@ def _bound_by_boxes(faces: Floats, inside: Floats, margin: float) -> tuple[Float
     """
     best, upper = inside, np.pi / 2
     found = inside[None]
-    working = np.argsort(faces @ inside)[: 20 * len(inside)]
+    working: Ints = np.argsort(faces @ inside)[: 20 * len(inside)]
     axis = inside
     for _ in range(3):
         across = null_space(axis[None])

@@ -12,6 +12,8 @@ from leadlab.learning.costs.online import OnlineLearner
 _NOISE, _SLIP = (each.ravel() for each in np.meshgrid([0, 0.01, 0.03, 0.1, 0.3, 1], [0.002, 0.02, 0.1]))
 _MEMORY_OF_KIND = 0.99
 _MEMORY_OF_TREND = 0.9
+# A near tie says little about the kind of expert, because discrete features make them common.
+_MOST_SCORE = 4.0
 # The most that the belief's variances add up to: that of the gap between two random unit vectors.
 _IGNORANCE = 2.0
 
@@ -44,15 +46,16 @@ class RobustLearner(OnlineLearner):
         along = self._variance @ cost
         along -= cost * (cost @ along) / 2
         variance = self._variance - np.outer(along, cost) - np.outer(cost, along)
+        # Exact ties among discrete features would otherwise shrink the belief to nothing.
+        variance += (np.eye(self.dim) - np.outer(cost, cost)) * (0.1 / (self.mistakes + 1)) ** 2 / self.dim
 
         gain = variance @ delta
         spread = np.sqrt(np.maximum(gain @ delta + _NOISE**2 / self.dim, 1e-18))
         z = cost @ delta / spread
         likelihood = _SLIP + ndtr(z)
         # Only disagreements are seen, so each kind is scored given that there was one.
-        self._evidence = _MEMORY_OF_KIND * self._evidence + np.log(
-            likelihood / (_SLIP + spread / np.sqrt(2 * np.pi))
-        )
+        score = np.minimum(likelihood / (_SLIP + spread / np.sqrt(2 * np.pi)), _MOST_SCORE)
+        self._evidence = _MEMORY_OF_KIND * self._evidence + np.log(score)
         pull = softmax(self._evidence) * _density(z) / (likelihood * spread)
         step = pull.sum()
         variance -= (pull @ (z / spread) + step**2) * np.outer(gain, gain)
@@ -64,7 +67,7 @@ class RobustLearner(OnlineLearner):
     def _trending(self, sideways: Floats) -> bool:
         """Corrections that keep pointing one way mean that the belief is too narrow or the expert changed."""
         self._trend = _MEMORY_OF_TREND * self._trend + sideways
-        self._trend_by_chance = _MEMORY_OF_TREND**2 * self._trend_by_chance + sideways @ sideways
+        self._trend_by_chance = _MEMORY_OF_TREND**2 * self._trend_by_chance + float(sideways @ sideways)
         three_sigma = 1 + 3 * np.sqrt(2 / (self.dim - 1))
         return bool(self._trend @ self._trend > three_sigma * self._trend_by_chance)
 

@@ -74,7 +74,7 @@ class ChoiceTable:
                 "Check the column that identifies a menu, and include the options that were passed over."
             )
         if idle := int((~useful & (sizes > 0)).sum()):
-            notes = [*notes, f"{idle:,} menus in which nothing or everything was chosen are left out."]
+            notes = [*notes, f"Menus left out because nothing or everything in them was chosen: {idle:,}."]
         kept = useful[menu]
         encoder = fit_encoder(features, rows[kept], intercept=False)
         options = finite("features", encoder.transform(rows[kept]), None, dimension(len(encoder.names)))
@@ -93,7 +93,7 @@ class ChoiceTable:
         if both := set(dislikes) & set(likes):
             raise InputError(f"{min(both)!r} is both liked and disliked. Keep one.")
         signs = self.features.isin(dislikes).astype(float) - self.features.isin(likes)
-        return np.diag(signs)[signs != 0]
+        return np.asarray(np.diag(signs)[signs != 0])
 
     def fit(self, *, dislikes: Sequence[str] = (), likes: Sequence[str] = ()) -> CostFit:
         prior = self.signs(dislikes, likes)

@@ -28,6 +28,8 @@ from leadlab.threads import serial_blas
 
 Loss = Literal["squared", "logistic"]
 Steps = Literal["adaptive", "stable", "paper"]
+# `Samples` checks that X is finite.
+_READING = {"dtype": np.float64, "ensure_all_finite": False}
 
 
 class UnfittedError(InputError, NotFittedError):  # type: ignore[misc]
@@ -63,11 +65,11 @@ class InverseProblem(BaseEstimator):  # type: ignore[misc]
         if self.loss not in ("squared", "logistic"):
             raise unknown("loss", self.loss, ["squared", "logistic"])
         with self._all_or_nothing():
-            inputs, labels = validate_data(self, X, y, reset=fresh, dtype=np.float64)
+            inputs, labels = validate_data(self, X, y, reset=fresh, **_READING)
             if fresh:
                 self.grid_ = checked_grid(self.grid, inputs.shape[1] if self.kernel is None else None)
                 require("grid points", len(self.grid_))
-                vars(self).pop("classes_", None)
+                self.__dict__.pop("classes_", None)
             elif hasattr(self, "classes_") != _classifies(self):
                 raise InputError("The loss changed between batches. Call fit to start again.")
             targets = self._codes(labels, classes) if _classifies(self) else finite("y", labels, None)
@@ -95,22 +97,22 @@ class InverseProblem(BaseEstimator):  # type: ignore[misc]
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """On any failure put the estimator back as it was, and give refusals leadlab's type."""
-        before = dict(vars(self))
+        before = dict(self.__dict__)
         try:
             with serial_blas():
                 yield
         except BaseException as error:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             if isinstance(error, ValueError) and not isinstance(error, LeadlabError):
-                raise InputError(str(error).split(f"\n{type(self).__name__} does not")[0]) from error
+                raise InputError(str(error)) from error
             raise
 
     def _scores(self, X: ArrayLike) -> Floats:
         if not hasattr(self, "coef_"):
             raise UnfittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         with self._all_or_nothing():
-            samples = Samples(validate_data(self, X, reset=False, dtype=np.float64), self.grid_, self.kernel)
+            samples = Samples(validate_data(self, X, reset=False, **_READING), self.grid_, self.kernel)
             effect = self.coef_ * quadrature(self.grid_)
             return np.concatenate([block @ effect for _, block in samples.blocks()]) + self.intercept_
 

@@ -37,7 +37,7 @@ class Smoother(Protocol):
 def _factor(matrix: Floats) -> Floats:
     values, vectors = np.linalg.eigh(matrix)
     kept = values > 1e-12 * values[-1]
-    return vectors[:, kept] * np.sqrt(values[kept])
+    return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))
 
 
 def _spectrum(loss: Quadratic, root: Floats) -> tuple[Floats, Floats]:
@@ -113,7 +113,7 @@ class CrossValidatedSpline:
         root = vectors / np.sqrt(np.maximum(values, values[2] / 1e3))
         values, slopes = _spectrum(loss, root)
         if not len(values):
-            return 0 * root
+            return np.zeros_like(root)
         variances = _VARIANCES[:, None] / values[-1]
         kept = values / (values + 1 / variances)
         left = np.maximum(loss.total - (slopes / values * kept * (2 - kept)).sum(axis=1), 0.0)

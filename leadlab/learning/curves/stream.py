@@ -12,7 +12,7 @@ from leadlab.learning.checks import finite
 from leadlab.learning.curves.grid import Kernel
 
 # A block of this many values stays in the processor's cache.
-_BLOCK_VALUES = 65_536
+_BLOCK_VALUES = 131_072
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,18 @@ class Samples:
     grid: Floats
     kernel: Kernel | None
 
+    @property
+    def block_length(self) -> int:
+        return max(_BLOCK_VALUES // len(self.grid), 64)
+
     def blocks(self, order: Ints | None = None) -> Iterator[tuple[slice | Ints, Floats]]:
-        length = max(_BLOCK_VALUES // len(self.grid), 64)
+        length = self.block_length
         for start in range(0, len(self.inputs), length):
             rows = slice(start, start + length) if order is None else order[start : start + length]
-            block = self.inputs[rows]
+            block = np.ascontiguousarray(self.inputs[rows])
+            # Checked here, while the block is in the cache, to save a pass over the data.
+            if not np.isfinite(np.vdot(block, block)):
+                finite("X", self.inputs, None, None)
             if self.kernel is not None:
                 values = self.kernel(block.copy(), self.grid.copy())
                 block = finite("The kernel's result", values, len(block), len(self.grid))
