@@ -208,7 +208,11 @@ def _compare_market(
         check=finish(check),
         empty_signal=finish(_empty_signal([*names, *(arm.scenario.name for arm in few)], by_run)),
         assumptions=finish(_assumptions(model, arms)),
-        notes=(*misfit_notes(check), *_notes(model, arms, runs, reported), *meter.notes),
+        notes=(
+            *misfit_notes(check),
+            *_notes(model, arms, stacked("price_slope")[:, 0], reported),
+            *meter.notes,
+        ),
         runs=runs,
         seed=seed,
     )
@@ -306,7 +310,7 @@ def _assumptions(model: Model, arms: Sequence[Arm]) -> pd.DataFrame:
     return pd.DataFrame(records, columns=["scenario", "assumption"])
 
 
-def _notes(model: Model, arms: Sequence[Arm], runs: int, reported: Sequence[str]) -> list[str]:
+def _notes(model: Model, arms: Sequence[Arm], price_slopes: Floats, reported: Sequence[str]) -> list[str]:
     notes = [
         f"Scenario {arm.scenario.name!r} has several equilibria: P settles at "
         f"{arm.sides[0].rates.round(4)} from below and {arm.sides[1].rates.round(4)} from above. "
@@ -319,10 +323,15 @@ def _notes(model: Model, arms: Sequence[Arm], runs: int, reported: Sequence[str]
         for arm in arms
         if arm.scenario.partial and not arm.policy.shown.any()
     ]
-    if runs == 1:
+    if len(price_slopes) == 1:
         notes.append("One run gives no intervals. Ask for more runs.")
     if "agent_surplus" not in reported:
-        notes.append("Agents' surplus is not reported: the price coefficient is not negative in every run.")
+        notes.append("Agents' surplus is not reported: the price coefficient is not negative.")
+    elif (price_slopes >= 0).any():
+        notes.append(
+            "The price coefficient is not clearly negative, so price changes and the level of agents' "
+            "surplus are poorly determined. Relative changes in surplus do not depend on it."
+        )
     if model.closing is not None and "closed_deals" not in reported:
         notes += model.closing.notes
     if model.history:

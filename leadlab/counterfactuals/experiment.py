@@ -67,6 +67,7 @@ class Result:
     distribution: Floats
     flows: Floats
     equilibrium: Equilibrium
+    price_slope: float
     profile: Floats | None = None
 
 
@@ -134,15 +135,20 @@ class Experiment:
         run = self.arena.run(self.model.utility(number, seed=self.seed), self.seed, number)
         rng = np.random.default_rng([self.seed, number, 0xDEA1])
         theta = None if meter.hiring is None else meter.hiring.draw(rng)
+        # The delta method in logs, because one over a coefficient drawn near zero would swamp the mean.
+        estimate = self._trial.price_slope
+        exchange_rate = (
+            np.exp(min(1 - run.price_slope / estimate, 50)) / -estimate if estimate < 0 else np.nan
+        )
         baseline = self._settle(first.scenario, first.policy, run, first.pilot.rates, first.slope)
         # What moved this run's status quo moves the other policies much alike.
         shift = baseline.equilibrium.rates / np.maximum(first.pilot.rates, 1e-12)
 
         def measure(arm: Arm, settled: Settled) -> Result:
             sold = meter.sales_per_lead(settled.sales.row, arm.outside_sales, arm.scenario.cap)
-            metrics = meter.metrics(settled.sales, sold, run.price_slope, theta)
+            metrics = meter.metrics(settled.sales, sold, exchange_rate, theta)
             flows = meter.flows(baseline.sales, settled.sales)
-            return Result(metrics, meter.distribution(sold), flows, settled.equilibrium)
+            return Result(metrics, meter.distribution(sold), flows, settled.equilibrium, run.price_slope)
 
         results = [measure(first, baseline)]
         for arm in arms:

@@ -119,12 +119,12 @@ class Meter:
             np.bincount(np.minimum(sold[self.judged], top), minlength=top + 1) / self.judged.sum()
         )
 
-    def metrics(self, sales: Sales, sold: Ints, price_slope: float, hiring_theta: Floats | None) -> Floats:
-        """Segments by `METRICS`, with NaN for what cannot be measured."""
+    def metrics(self, sales: Sales, sold: Ints, exchange_rate: float, hiring_theta: Floats | None) -> Floats:
+        """Segments by `METRICS`, with NaN for what cannot be measured. A util is worth `exchange_rate`."""
         won = np.full(len(sales.row), np.nan)
         if self.hiring is not None and hiring_theta is not None:
             won = self.hiring.chances(hiring_theta, sales.row, sales.rank, self.market.lead[sales.row])
-        surplus = sales.surplus / (-price_slope if price_slope < 0 else np.nan)
+        surplus = sales.surplus * exchange_rate
         judged, blocks = sold[self.judged], []
         for each in (self._everything, *self.groupings):
             size, segment = len(each.labels), each.of_row[sales.row]

@@ -191,7 +191,7 @@ class Arena:
         logged, shown = self.market, np.empty((self.market.n_rows, 3))
         purchased = np.zeros(logged.n_rows, bool)
         purchased[self.play(policy, draw, rates, excess, shown).row] = True
-        columns = {
+        columns: dict[str, Any] = {
             OBSERVED: shown[:, 0].astype(np.int32),
             PRICE: shown[:, 1].round(8),
             "purchased": purchased,
@@ -245,21 +245,23 @@ class Run:
             (seed, number),
         )
         self._key = np.uint64(_generator(seed, number, 1).integers(2**63))
-        self._copies: list[tuple[Floats, Floats, Floats]] = []
+        self._copies: dict[int, tuple[Floats, Floats, Floats]] = {}
         self.price_slope = float(slopes[:, kernel.ON_PRICE].mean())
 
     def draw(self, policy: Policy) -> Draw:
         """With 1.3 times the agents, each has with probability 0.3 a second copy, with its own shocks."""
-        copies, market = int(np.ceil(policy.traffic)), self._market
-        while len(self._copies) < copies:
-            rng = _generator(*self._address, 2 + len(self._copies))
-            lottery = len(self._copies) + rng.random(market.n_agents)
-            self._copies.append((_gumbel(rng, market.n_rows), _gumbel(rng, market.n_sets), lottery))
+        copies = [self._copy(number) for number in range(int(np.ceil(policy.traffic)))]
         shock, outside, lottery = (
-            np.stack(parts) if copies > 1 else parts[0][None]
-            for parts in zip(*self._copies[:copies], strict=True)
+            np.stack(parts) if len(parts) > 1 else parts[0][None] for parts in zip(*copies, strict=True)
         )
         return Draw(*self._utility, shock, outside, lottery < policy.traffic, self._key)
+
+    def _copy(self, number: int) -> tuple[Floats, Floats, Floats]:
+        if number not in self._copies:
+            market, rng = self._market, _generator(*self._address, 2 + number)
+            lottery = number + rng.random(market.n_agents)
+            self._copies[number] = _gumbel(rng, market.n_rows), _gumbel(rng, market.n_sets), lottery
+        return self._copies[number]
 
 
 def _generator(seed: int, run: int, stream: int) -> np.random.Generator:

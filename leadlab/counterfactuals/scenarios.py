@@ -43,7 +43,7 @@ class Scenario:
     weight: float = 0.0  # under hide: 0 weighs the predicted count by beta2, and 1 by beta1
     signal: tuple[int, ...] | None = None  # the counts at which the signal changes; None shows the count
     delay: float = 0.0  # hours by which the signal lags
-    show_where: Mapping[str, Any] = field(default_factory=dict)  # column: its values, or {"min":, "max":}
+    show_where: Mapping[str, Any] = field(default_factory=dict, hash=False)  # column: values, or a range
     show_after: float = 0.0  # the age in hours from which the signal is shown
     hidden_prices: str = "expected"
     price_change: float = 0.0  # 0.1 raises every price by 10%
@@ -92,7 +92,7 @@ class Scenario:
         return {key: list(value) if key == "signal" else value for key, value in changed.items()}
 
     def to_dict(self) -> dict[str, Any]:
-        return {"name": self.name} | self.levers
+        return {"name": self.name, "disclosure": self.disclosure} | self.levers
 
     def shown(self, rows: pd.DataFrame) -> Bools:
         """The rows that meet every condition of `show_where`."""
