@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +21,7 @@ from leadlab.threads import spread
 
 _ROWS_PER_PIECE = 25_000
 _MOST_PIECES = 4
-_BUFFER_ROWS = 2_048
+_BUFFER_ROWS = 256
 
 
 def pieces(starts: Ints) -> list[tuple[int, int]]:
@@ -83,10 +84,13 @@ def add_totals(index: Ints, source: Ints, x: Floats, rows: Floats, totals: Float
             totals[index[row, slot]] += rows[row] if column < 0 else rows[row] * x[row, column]
 
 
+# Unsigned positions spare the checks for negative ones, and rows are never sliced, which would count references.
+
+
 @inlined
 def _load_set(
-    first: int,
-    last: int,
+    first: Any,
+    last: Any,
     p: Floats,
     index: Ints,
     source: Ints,
@@ -94,46 +98,32 @@ def _load_set(
     direct: int,
     moves: Floats,
     rows: Floats,
-    at: int,
+    at: Any,
     mean: Floats,
 ) -> None:
     """Write one set of x + Z @ moves into rows[at:], with its probability-weighted mean."""
-    width = len(mean)
-    mean[:] = 0.0
-    for row in range(np.uint64(first), np.uint64(last)):
-        out = rows[at + row - first]
-        for j in range(direct):
-            out[j] = x[row, j]
-        for j in range(direct, width):
-            out[j] = 0.0
-        for slot in range(len(source)):
-            load = 1.0 if source[slot] < 0 else x[row, source[slot]]
-            move = moves[index[row, slot]]
+    width = np.uint64(len(mean))
+    for j in range(width):
+        mean[j] = 0.0
+    for row in range(first, last):
+        out = at + row - first
+        if len(source) == 0:
             for j in range(width):
-                out[j] += load * move[j]
-        share = p[row]
-        for j in range(width):
-            mean[j] += share * out[j]
-
-
-@kernel
-def _cross(
-    starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, direct: int, moves: Floats
-) -> Floats:
-    width = moves.shape[1]
-    totals = np.zeros(moves.shape)
-    rows, mean = np.empty((_largest(starts), width)), np.empty(width)
-    for s in range(len(weights)):
-        first, last = starts[s], starts[s + 1]
-        _load_set(first, last, p, index, source, x, direct, moves, rows, 0, mean)
-        for row in range(first, last):
-            loaded = rows[row - first]
-            for slot in range(len(source)):
-                load = weights[s] * p[row] * (1.0 if source[slot] < 0 else x[row, source[slot]])
-                total = totals[index[row, slot]]
+                rows[out, j] = 0.0
+        for slot in range(len(source)):
+            load, cell = 1.0 if source[slot] < 0 else x[row, source[slot]], index[row, slot]
+            if slot:
                 for j in range(width):
-                    total[j] += load * (loaded[j] - mean[j])
-    return totals
+                    rows[out, j] += load * moves[cell, j]
+            else:
+                for j in range(width):
+                    rows[out, j] = load * moves[cell, j]
+        for j in range(np.uint64(direct)):
+            rows[out, j] += x[row, j]
+    for row in range(first, last):
+        out, share = at + row - first, p[row]
+        for j in range(width):
+            mean[j] += share * rows[out, j]
 
 
 @inlined
@@ -145,40 +135,66 @@ def _largest(starts: Ints) -> int:
 
 
 @kernel
+def _cross(
+    starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, direct: int, moves: Floats
+) -> Floats:
+    totals, mean = np.zeros(moves.shape), np.empty(moves.shape[1])
+    rows, width = np.empty((_largest(starts), len(mean))), np.uint64(len(mean))
+    for s in range(len(weights)):
+        first, last = np.uint64(starts[s]), np.uint64(starts[s + 1])
+        _load_set(first, last, p, index, source, x, direct, moves, rows, np.uint64(0), mean)
+        for row in range(first, last):
+            for slot in range(len(source)):
+                load = weights[s] * p[row] * (1.0 if source[slot] < 0 else x[row, source[slot]])
+                cell, out = index[row, slot], row - first
+                for j in range(width):
+                    totals[cell, j] += load * (rows[out, j] - mean[j])
+    return totals
+
+
+@kernel
 def _gram(
     starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, direct: int, moves: Floats
 ) -> Floats:
-    width = moves.shape[1]
-    gram = np.zeros((width, width))
-    rows, mean = np.empty((_BUFFER_ROWS + _largest(starts) + 1, width)), np.empty(width)
-    used = 0
+    mean, width = np.empty(moves.shape[1]), np.uint64(moves.shape[1])
+    gram, rows = np.zeros((len(mean), len(mean))), np.empty((_BUFFER_ROWS + _largest(starts) + 1, len(mean)))
+    used, one = np.uint64(0), np.uint64(1)
     for s in range(len(weights)):
-        first, last = starts[s], starts[s + 1]
+        first, last = np.uint64(starts[s]), np.uint64(starts[s + 1])
         _load_set(first, last, p, index, source, x, direct, moves, rows, used, mean)
         outside = 1.0
         for row in range(first, last):
             outside -= p[row]
-            root, out = np.sqrt(weights[s] * p[row]), rows[used]
+            root = np.sqrt(weights[s] * p[row])
             for j in range(width):
-                out[j] = root * (out[j] - mean[j])
-            used += 1
+                rows[used, j] = root * (rows[used, j] - mean[j])
+            used += one
         if outside > 1e-14:
-            root, out = np.sqrt(weights[s] * outside), rows[used]
+            root = np.sqrt(weights[s] * outside)
             for j in range(width):
-                out[j] = root * mean[j]
-            used += 1
+                rows[used, j] = root * mean[j]
+            used += one
         if used >= _BUFFER_ROWS or s == len(weights) - 1:
             product = np.dot(rows[:used].T, rows[:used])
             for i in range(width):
                 for j in range(width):
                     gram[i, j] += product[i, j]
-            used = 0
+            used = np.uint64(0)
     return gram
 
 
 @kernel
 def _own(starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, own: Floats) -> None:
     dim = len(source)
+    if dim == 1 and source[0] < 0:  # an intercept, the common case
+        for s in range(len(weights)):
+            share = 0.0
+            for row in range(starts[s], starts[s + 1]):
+                share += p[row]
+                if row + 1 == starts[s + 1] or index[row + 1] != index[row]:
+                    own[index[row], 0] += weights[s] * share * (1.0 - share)
+                    share = 0.0
+        return
     load, mean = np.empty(dim), np.zeros(dim)
     for s in range(len(weights)):
         for row in range(starts[s], starts[s + 1]):

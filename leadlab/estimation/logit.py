@@ -117,9 +117,10 @@ class Ascent:
         score = self.score(point, residuals) + cell_score @ self.moves
         step = np.zeros(len(score))
         step[self.free] = _solve(information[np.ix_(self.free, self.free)], score[self.free])
-        squared = (step @ score + cell_step @ cell_score) / self.problem.weights.mean()
+        # Effects that run off to infinity converge slowly, and their last digits do not matter to theta.
+        squared = (step @ score + 1e-3 * cell_step @ cell_score) / self.problem.weights.mean()
         self.distance = float(np.sqrt(abs(squared)))
-        return step, cell_step + self.moves @ step, information
+        return step, np.clip(cell_step, -4.0, 4.0) + self.moves @ step, information
 
     def _profile(self, point: Point, curvature: Curvature, cell_score: Floats, tolerance: float) -> Floats:
         """Bring `moves` up to date, and return the effects' own Newton step."""
@@ -184,7 +185,7 @@ class Ascent:
         )
 
     def search(self, point: Point, step: Floats, cell_step: Floats) -> Point:
-        length = min(1.0, 5 / max(np.abs(cell_step - self.moves @ step).max(initial=0.0), 1e-300))
+        length = 1.0
         for _ in range(50):
             trial = self.at(point.theta + length * step, point.effects + length * cell_step)
             if trial.loglik >= point.loglik - 1e-13 * abs(point.loglik):

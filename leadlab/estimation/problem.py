@@ -1,7 +1,7 @@
 """What every solver of the choice engine takes, and what it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -133,4 +133,7 @@ class Solution:
     ]  # evidence of convergence: iterations, the last step in standard errors, ...
     random: tuple[GroupValues, ...] = ()  # one per block, where the solver has them
     absorbed: tuple[GroupValues, ...] = ()  # one per absorbed factor
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
+    score: Floats | None = (
+        None  # over all of theta, from a solver whose `fitted` values are too noisy to give it
+    )

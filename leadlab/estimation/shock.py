@@ -6,27 +6,28 @@ import numpy as np
 from scipy.special import ndtri
 
 from leadlab.arrays import Floats, Ints
-from leadlab.compiled import kernel
+from leadlab.compiled import summing_kernel
 from leadlab.estimation.curvature import Curvature, pieces
 from leadlab.estimation.logit import Ascent, Point
 from leadlab.estimation.problem import Problem, Solution
 from leadlab.threads import serial_blas, spread
 
-DRAWS = 32
-_PATTERNS = 2_048
-_LARGEST_SD = 3.0  # past this, so few draws no longer describe a normal shock
+_DRAWS, _MORE_DRAWS = 32, 256
+_SMALL_SD = 0.75  # past this, the fewer draws miss too much of the tail
+_PATTERNS = 1_024
+_LARGEST_SD = 3.0  # past this, even the larger number of draws does not describe a normal shock
 _NUDGE = 1e-6
 
 
-def shock_patterns(rng: np.random.Generator) -> Floats:
+def shock_patterns(rng: np.random.Generator, draws: int) -> Floats:
     """Antithetic Latin hypercube draws. Rows share these patterns, so memory is not rows times draws."""
-    nodes = ndtri(0.5 + (np.arange(DRAWS // 2) + 0.5) / DRAWS)
+    nodes = ndtri(0.5 + (np.arange(draws // 2) + 0.5) / draws)
     half = rng.permuted(np.tile(nodes / np.sqrt(np.mean(nodes**2)), (_PATTERNS, 1)), axis=1)
     half *= rng.choice([-1.0, 1.0], half.shape)
     return np.hstack([half, -half])
 
 
-@kernel
+@summing_kernel
 def _simulate(
     starts: Ints,
     choice: Ints,
@@ -39,33 +40,36 @@ def _simulate(
     sd_scores: Floats,
 ) -> float:
     """Fill each row's probability given the choice made, and its part of the score of the shock's sd."""
-    loglik = 0.0
-    total, posterior = np.empty(DRAWS), np.empty(DRAWS)
+    loglik, draws = 0.0, factors.shape[1]
+    total, posterior = np.empty(draws), np.empty(draws)
     for s in range(len(choice)):
         total[:] = 1.0
         for row in range(starts[s], starts[s + 1]):
-            factor, value = factors[pattern[row]], odds[row]
-            for r in range(DRAWS):
-                total[r] += value * factor[r]
+            own, value = pattern[row], odds[row]
+            for r in range(draws):
+                total[r] += value * factors[own, r]
         chosen, likelihood = choice[s], 0.0
-        for r in range(DRAWS):
-            total[r] = 1.0 / total[r]
-            posterior[r] = total[r] * (odds[chosen] * factors[pattern[chosen], r] if chosen >= 0 else 1.0)
+        for r in range(draws):
+            total[r] = posterior[r] = 1.0 / total[r]
+        if chosen >= 0:
+            own, value = pattern[chosen], odds[chosen]
+            for r in range(draws):
+                posterior[r] *= value * factors[own, r]
+        for r in range(draws):
             likelihood += posterior[r]
-        loglik += weights[s] * np.log(likelihood / DRAWS)
-        for r in range(DRAWS):
-            posterior[r] /= likelihood
+        loglik += weights[s] * np.log(likelihood / draws)
+        for r in range(draws):
             total[r] *= posterior[r]
         for row in range(starts[s], starts[s + 1]):
-            factor, slope = factors[pattern[row]], slopes[pattern[row]]
-            share, moved = 0.0, 0.0
-            for r in range(DRAWS):
-                share += total[r] * factor[r]
-                moved += total[r] * factor[r] * slope[r]
-            p[row], sd_scores[row] = odds[row] * share, -weights[s] * odds[row] * moved
-        if chosen >= 0:
-            for r in range(DRAWS):
-                sd_scores[chosen] += weights[s] * posterior[r] * slopes[pattern[chosen], r]
+            own, share, moved, gained = pattern[row], 0.0, 0.0, 0.0
+            for r in range(draws):
+                share += total[r] * factors[own, r]
+                moved += total[r] * factors[own, r] * slopes[own, r]
+            if row == chosen:
+                for r in range(draws):
+                    gained += posterior[r] * slopes[own, r]
+            p[row] = odds[row] * share / likelihood
+            sd_scores[row] = weights[s] * (gained - odds[row] * moved) / likelihood
     return loglik
 
 
@@ -79,10 +83,14 @@ class ShockAscent(Ascent):
 
     def __init__(self, whole: Problem, seed: int) -> None:
         super().__init__(whole)
-        rng = np.random.default_rng(seed)
-        self.shocks = shock_patterns(rng)
-        self.pattern = rng.integers(_PATTERNS, size=len(self.problem.x), dtype=np.uint16)
+        self.rng = np.random.default_rng(seed)
+        self.pattern = self.rng.integers(_PATTERNS, size=len(self.problem.x), dtype=np.uint16)
         self.moves = np.zeros((self.cells.size, self.columns + 1))
+        self.use_draws(_DRAWS)
+
+    def use_draws(self, draws: int) -> None:
+        self.shocks = shock_patterns(self.rng, draws)
+        self.trail: list[tuple[Floats, Floats]] = []
         self.tables: tuple[float, Floats, Floats] = (np.nan, self.shocks, self.shocks)
 
     def at(self, theta: Floats, effects: Floats) -> _ShockPoint:
@@ -139,14 +147,28 @@ class ShockAscent(Ascent):
 
     def search(self, point: Point, step: Floats, cell_step: Floats) -> Point:
         length = min(1.0, 0.5 / max(abs(step[-1]), 1e-300))
-        point = super().search(point, length * step, length * cell_step)
-        if abs(point.theta[-1]) > _LARGEST_SD:
+        plain = super().search(point, length * step, length * cell_step)
+        if abs(plain.theta[-1]) > _LARGEST_SD:
             self.free = self.free[self.free < self.columns]
+        elif len(self.trail) and plain.theta[-1] > 0.2:
+            return self._accelerated(point, step, cell_step, plain)
+        self.trail = [(np.r_[point.theta, point.effects], np.r_[step, cell_step])]
         return (
-            point
-            if point.theta[-1] >= 0
-            else self.at(np.append(point.theta[:-1], -point.theta[-1]), point.effects)
+            plain
+            if plain.theta[-1] >= 0
+            else self.at(np.r_[plain.theta[:-1], -plain.theta[-1]], plain.effects)
         )
+
+    def _accelerated(self, point: Point, step: Floats, cell_step: Floats, plain: Point) -> Point:
+        """Anderson's mixing of the last steps, which steer poorly once the shock is large."""
+        self.trail = [*self.trail[-6:], (np.r_[point.theta, point.effects], np.r_[step, cell_step])]
+        places, steps = map(np.array, zip(*self.trail, strict=True))
+        mix = np.linalg.lstsq(np.diff(steps, axis=0).T, steps[-1], rcond=1e-8)[0]
+        theta, effects = np.split(places[-1] + steps[-1] - mix @ np.diff(places + steps, axis=0), [len(step)])
+        if not 0 < theta[-1] < min(point.theta[-1] + 0.5, _LARGEST_SD + 0.5):
+            return plain
+        mixed = self.at(theta, effects)
+        return mixed if mixed.loglik > plain.loglik else plain
 
 
 def solve_with_shock(problem: Problem, seed: int = 0) -> Solution:
@@ -156,10 +178,15 @@ def solve_with_shock(problem: Problem, seed: int = 0) -> Solution:
         point, _ = ascent.climb(ascent.start(), tolerance=3.0)
         ascent.free = problem.free
         point, rough = ascent.climb(point, tolerance=1e-3)
+        if point.theta[-1] > _SMALL_SD:
+            ascent.use_draws(_MORE_DRAWS)
+            ascent.free = problem.free
+            point = ascent.at(np.r_[point.theta[:-1], min(point.theta[-1], 2.5)], point.effects)
+            point, rough = ascent.climb(point, tolerance=1e-3)
         nudges = _NUDGE / np.sqrt(np.maximum(np.abs(np.diag(rough)) / problem.purchases.sum(), 1e-12))
         exact = np.array([ascent.falls(point, j, nudges[j])[0] for j in range(ascent.columns)] + [rough[-1]])
         solution = ascent.solution(
-            point, (exact + exact.T) / 2, f"simulated maximum likelihood, {DRAWS} draws"
+            point, (exact + exact.T) / 2, f"simulated maximum likelihood, {ascent.shocks.shape[1]} draws"
         )
 
     # Back to a shock with mean zero.

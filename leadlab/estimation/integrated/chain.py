@@ -4,15 +4,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from leadlab.arrays import Floats
+from leadlab.arrays import Bools, Floats
 from leadlab.estimation.integrated import kernels
 from leadlab.estimation.integrated.model import Block, Model
 from leadlab.estimation.integrated.path import Averages, Path, gradients
 from leadlab.estimation.logit import probabilities
 
-_ROUND = 24  # sweeps between evaluations of the curvature
-_KEEP_EVERY = 4
-_KEPT_DRAWS = 32
+KEPT_DRAWS = 32  # at least, for each chain
 _BATCH_VALUES = 24_000_000
 _TAILS = 6.0  # degrees of freedom of Metropolis proposals
 
@@ -24,15 +22,13 @@ class Tally:
     latent: Floats
     totals: Floats
     gradient: Floats
+    controls: Floats
     p: Floats
     own_terms: list[Floats]
     scores: list[Floats] = field(default_factory=list)
     curvatures: list[Floats] = field(default_factory=list)
     draws: list[Floats] = field(default_factory=list)
-
-    @property
-    def sweeps(self) -> int:
-        return sum(map(len, self.scores))
+    sweeps: int = 0
 
 
 def averages_of(tallies: list[Tally]) -> Averages:
@@ -67,45 +63,51 @@ class Chain:
 
     def restart(self, theta: Floats, path: Path, burn: int) -> None:
         model, problem = self.model, self.model.problem
-        self.theta, self.path = theta, path
+        self.theta, self.path, self.keep_every = theta, path, 2
         self.rate = probabilities(problem, model.utility(theta, self.latent))[0] + 1e-200
         inside = np.add.reduceat(self.rate, problem.starts[:-1])
         self.outside = np.maximum(1 - inside, 1e-15) * problem.outside
-        sums = [np.zeros(model.cells.size) for _ in range(3)]
+        sums = [np.zeros(model.cells.size) for _ in range(4)]
         own_terms = [np.zeros((len(block.sold), len(block.tastes.positions))) for block in model.blocks]
-        self.tally = Tally(sums[0], sums[1], sums[2], np.zeros(len(self.rate)), own_terms)
+        self.tally = Tally(sums[0], sums[1], sums[2], sums[3], np.zeros(len(self.rate)), own_terms)
         self._redraw_sets()
         for _ in range(burn):
             self._sweep(adapt=True)
         self.tally.p[:] = 0
 
-    def run(self, sweeps: int, curvature: bool = True) -> None:
-        """Add this many sweeps to the tally."""
-        for part in np.array_split(np.arange(sweeps), -(-sweeps // _ROUND)):
-            self._round(len(part), curvature)
+    def run(self, sweeps: int, curvatures: int) -> None:
+        """Add this many sweeps to the tally, and the curvature at some of them, evenly spaced."""
+        due = np.zeros(sweeps, bool)
+        due[sweeps - 1 - np.arange(curvatures) * sweeps // max(curvatures, 1)] = True
+        for first in range(0, sweeps, len(self.batch)):
+            self._round(due[first : first + len(self.batch)])
 
-    def _round(self, sweeps: int, curvature: bool) -> None:
+    def _round(self, due: Bools) -> None:
         model, problem, tally = self.model, self.model.problem, self.tally
-        latent, totals = np.empty((2, sweeps, model.cells.size))
-        direct = np.empty((sweeps, model.columns))
-        for s in range(sweeps):
-            slot = s % len(self.batch)
-            self.residuals = self.batch[slot]
+        latent, totals = np.empty((2, len(due), model.cells.size))
+        for s in range(len(due)):
+            self.residuals = self.batch[s]
             self._sweep()
             latent[s], totals[s] = self.latent, model.cells.totals(self.residuals)
-            if slot + 1 == len(self.batch) or s + 1 == sweeps:
-                direct[s - slot : s + 1] = self.batch[: slot + 1] @ problem.x
-        scores, gradient, own_terms = self.path.scores(self.theta, latent, totals, direct)
-        tally.scores.append(scores)
+            if due[s]:
+                p = (
+                    self.rate
+                    / (self.outside + np.add.reduceat(self.rate, problem.starts[:-1]))[problem.set_of_row]
+                )
+                tally.curvatures.append(self.path.curvature(self.theta, self.latent, totals[s], p))
+            if (tally.sweeps + s) % self.keep_every == 0:
+                tally.draws.append(self.latent.astype(np.float32))
+        if len(tally.draws) >= 2 * KEPT_DRAWS:
+            tally.draws, self.keep_every = tally.draws[::2], 2 * self.keep_every
+        scores = self.path.scores(self.theta, latent, totals, self.batch[: len(due)] @ problem.x)
+        tally.scores.append(scores.by_draw)
+        tally.sweeps += len(due)
         tally.latent += latent.sum(axis=0)
         tally.totals += totals.sum(axis=0)
-        tally.gradient += gradient.sum(axis=0)
-        for total, terms in zip(tally.own_terms, own_terms, strict=True):
+        tally.gradient += scores.gradient
+        tally.controls += scores.controls
+        for total, terms in zip(tally.own_terms, scores.own_terms, strict=True):
             total += terms
-        tally.draws = [*tally.draws, *latent[::-_KEEP_EVERY].astype(np.float32)][-_KEPT_DRAWS:]
-        if curvature:
-            p = np.maximum(problem.purchases - self.residuals, 0.0) / problem.weights[problem.set_of_row]
-            tally.curvatures.append(self.path.curvature(self.theta, self.latent, totals[-1], p))
 
     def _sweep(self, adapt: bool = False) -> None:
         for b in self.order:
@@ -127,23 +129,19 @@ class Chain:
     def _metropolis(self, b: int, block: Block) -> Floats:
         """A Crank-Nicolson step that is reversible for a t distribution around each group's approximation."""
         problem, rng, tastes = self.model.problem, self.rng, block.tastes
-        u, mean, local, stride = (
-            block.of(self.latent),
-            block.of(self.path.mean),
-            self.path.locals[b],
-            self.strides[b],
-        )
+        u, mean = block.of(self.latent), block.of(self.path.mean)
+        flow, stride = self.path.flows[b], self.strides[b]
         degrees = _TAILS + u.shape[1]
 
         def spread(values: Floats) -> Floats:
             return np.asarray(
-                _TAILS + np.sum(np.einsum("gij,gj->gi", local.whitening, values - mean) ** 2, axis=1)
+                _TAILS + np.sum(np.einsum("gij,gj->gi", flow.whitening, values - mean) ** 2, axis=1)
             )
 
         before = spread(u)
         noise = rng.standard_normal(u.shape) * np.sqrt(before / rng.chisquare(degrees, len(u)))[:, None]
         trial = (
-            mean + np.sqrt(1 - stride**2) * (u - mean) + stride * np.einsum("gij,gj->gi", local.root, noise)
+            mean + np.sqrt(1 - stride**2) * (u - mean) + stride * np.einsum("gij,gj->gi", flow.root, noise)
         )
         changes = tastes.coefficients(self.theta, trial) - tastes.coefficients(self.theta, u)
         growth = self.residuals  # scratch until the sets are redrawn

@@ -35,13 +35,13 @@ def log_likelihood(
         for share, weight in zip(shares, weights, strict=True):
             move = theta - (1 - share) * spreads - sampler.theta
             for sweeps, part, far in ((8, 0.5, True), (8, 0.5, True), (16, 0.0, True), (48, 0.0, False)):
-                sampler.run(sweeps * sampler.patience, curvature=False)
+                sampler.run(sweeps * sampler.patience)
                 sampler.move(part * move, far, hold_effects=True)
             error = np.inf
             while (
                 error > _TARGET_ERROR / np.sqrt(_NODES) and sampler.sweeps < _MOST_SWEEPS * sampler.patience
             ):
-                sampler.run(96, curvature=False)
+                sampler.run(96)
                 slopes = weight * np.array(
                     [np.concatenate(tally.scores) @ spreads for tally in sampler.tallies]
                 )

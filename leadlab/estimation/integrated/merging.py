@@ -51,6 +51,7 @@ def solve_merged(problem: Problem, solver: Callable[[Problem], Solution]) -> Sol
         solution,
         theta=solution.theta[order],
         information=solution.information[np.ix_(order, order)],
+        score=None if solution.score is None else solution.score[order],
         scores=lambda factor: solution.scores(factor)[:, order],
         random=tuple(random[b] for b in range(len(blocks))),
         absorbed=tuple(part(values, slice(None)) for values in solution.absorbed),

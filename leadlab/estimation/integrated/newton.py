@@ -10,7 +10,7 @@ from leadlab.errors import ConvergenceError
 from leadlab.estimation.integrated.chain import Tally
 from leadlab.estimation.integrated.path import Path
 
-_TRUSTED_SWEEPS = 100
+_TRUSTED_SWEEPS = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,9 @@ class Newton:
     step: Floats  # over all of theta
     distance: Floats  # the step of each free parameter, in standard errors
     noise: Floats  # and its Monte Carlo error
-    curvature_noise: float  # the largest relative error of a variance that is due to averaging few curvatures
+    curvatures: int
+    roughness: float  # the largest relative spread, across single curvatures, of a parameter's variance
+    score: Floats  # over all of theta, after the step
     trusted: bool  # Louis's identity was used as it stands, not tempered
 
 
@@ -49,10 +51,16 @@ def newton_step(tallies: list[Tally], path: Path) -> Newton:
     step[free] = influence.mean(axis=(0, 1)) * errors
     scaled = covariance / errors
     variances = np.sum(scaled * (curvatures[:, *square] @ scaled), axis=1)
-    # The spread of so few is itself uncertain, hence the small denominator.
-    curvature_noise = float(variances.std(axis=0, ddof=1).max() / np.sqrt(max(len(variances) - 2, 0.1)))
-    distance = np.abs(step[free]) / errors
-    return Newton(information, step, distance, error_of_mean(influence), curvature_noise, trusted)
+    return Newton(
+        information,
+        step,
+        np.abs(step[free]) / errors,
+        error_of_mean(influence),
+        len(curvatures),
+        float(variances.std(axis=0, ddof=1).max()),
+        scores.mean(axis=0) - information @ step,
+        trusted,
+    )
 
 
 def error_of_mean(series: Floats) -> Floats:
@@ -89,9 +97,7 @@ def _floor_spreads(information: Floats, path: Path) -> Floats:
     """
     model = path.model
     floors = [
-        np.sqrt(np.sum(local.precision[:, i] ** 2) / 2)
-        for block, local in zip(model.blocks, path.locals, strict=True)
-        for i, _ in block.tastes.block.entries
+        np.sqrt(np.sum(flow.precision[:, i] ** 2) / 2) for flow in path.flows for _, i, _ in flow.entries
     ]
     scale = np.sqrt(np.outer(floors, floors)) + 1e-150
     columns, spreads = slice(model.columns - model.problem.held), slice(model.columns, None)

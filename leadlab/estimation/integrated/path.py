@@ -4,18 +4,22 @@ For any fixed path u(theta), differentiating along it leaves Fisher's and Louis'
 
     score = E[S],    information = E[-S'] - Var[S],    S = d/dtheta log(p(choices, u(theta)) |du(theta)/du|).
 
-On the path that would keep a Gaussian posterior in place, S hardly varies between draws. So the Gaussian
-approximations in this file cost precision when they are poor, and never cause bias.
+On a path that carries the posterior along with theta, S hardly varies between draws. So the approximations
+that choose the path cost precision when they are poor, and never cause bias.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from leadlab.arrays import Floats
 from leadlab.estimation.curvature import Curvature
+from leadlab.estimation.integrated.flows import Flow, gaussian_flow, skewed_flow, times
 from leadlab.estimation.integrated.model import Block, Model
+from leadlab.estimation.problem import Problem
+from leadlab.threads import spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,91 +33,78 @@ class Averages:
 
 
 @dataclass(frozen=True, eq=False)
-class Local:
-    """Each group's Gaussian approximation, given the other groups."""
-
-    root: Floats  # groups by dim by dim: a square root of the covariance of u
-    whitening: Floats  # its inverse
-    give: Floats  # groups by dim by dim: how far u falls when the index rises
-    slope: Floats  # groups by dim: of shape(u), at the mean
-    precision: Floats  # groups by dim: the information about each index, discounted by its prior variance
-
-
-@dataclass(frozen=True, eq=False)
 class Path:
     model: Model
     mean: Floats  # cells
     response: Floats  # cells by theta
-    shift: Floats  # cells: the Newton step that would zero the mean gradient at fixed theta
-    locals: tuple[Local, ...]
+    effects_step: Floats  # the absorbed effects' Newton step at fixed theta
+    flows: tuple[Flow, ...]
+
+    @cached_property
+    def drift(self) -> Floats:
+        """Cells by theta: how the means move."""
+        drift = self.response.copy()
+        for flow in self.flows:
+            flow.block.rows_of(drift)[:] = flow.drift(flow.block.rows_of(self.response))
+        return drift
 
     def advanced(self, step: Floats) -> "Path":
-        return replace(self, mean=self.mean + self.response @ step)
-
-    def stretch(self, b: int) -> Floats:
-        """Groups by dim by theta: the relative growth of each u's distance from its mean."""
-        tastes, local = self.model.blocks[b].tastes, self.locals[b]
-        stretch = np.zeros((*local.slope.shape, self.response.shape[1]))
-        for position, (i, j) in zip(tastes.spreads, tastes.block.entries, strict=True):
-            stretch[:, j, position] = -local.give[:, j, i] * local.slope[:, j]
-        return stretch
-
-    def velocity(self, b: int, u: Floats) -> Floats:
-        """Groups by dim by theta: how this draw of a block moves."""
-        block, local = self.model.blocks[b], self.locals[b]
-        velocity = block.rows_of(self.response).copy()
-        distance = local.slope * (u - block.of(self.mean))
-        for position, (i, j) in zip(block.tastes.spreads, block.tastes.block.entries, strict=True):
-            velocity[:, :, position] -= local.give[:, :, i] * distance[:, j, None]
-        return velocity
+        return replace(self, mean=self.mean + self.drift @ step)
 
     def carry(self, latent: Floats, step: Floats) -> Floats:
-        """Where a draw goes when theta takes a step."""
-        carried = latent + self.response @ step
-        for b, block in enumerate(self.model.blocks):
-            carried[block.part] = (block.of(latent) + self.velocity(b, block.of(latent)) @ step).ravel()
-        return carried
+        """Where draws go when theta takes a step."""
+        growth = np.ones(len(self.mean))
+        for flow in self.flows:
+            stretch = flow.stretch(flow.block.rows_of(self.response)) @ step
+            growth[flow.block.part] = np.exp(np.clip(stretch, -1.0, 1.0)).ravel()
+        return np.asarray(self.mean + self.drift @ step + (latent - self.mean) * growth)
 
-    def scores(
-        self, theta: Floats, latent: Floats, totals: Floats, direct: Floats
-    ) -> tuple[Floats, Floats, list[Floats]]:
-        """For draws in rows: S, the gradient in the latent values, and each group's own terms summed over draws."""
+    def scores(self, theta: Floats, latent: Floats, totals: Floats, direct: Floats) -> "Scores":
+        """For draws in rows."""
         scores = np.zeros((len(latent), len(theta)))
         scores[:, : self.model.columns] = direct * self.model.fixed(np.ones(len(theta)))
-        gradient, own_terms = totals.copy(), []
-        for block, local in zip(self.model.blocks, self.locals, strict=True):
-            tastes, u = block.tastes, block.of(latent)
+        gradient, controls, own_terms = totals.sum(axis=0), totals.copy(), []
+        for flow in self.flows:
+            block, tastes, u = flow.block, flow.block.tastes, flow.block.of(latent)
             by_index, by_u = gradients(block, theta, u, block.of(totals))
-            gradient[:, block.part] = by_u.reshape(len(u), -1)
-            t, distance = tastes.shape(u), local.slope * (u - block.of(self.mean))
-            pulled = np.einsum("sga,gai->sgi", by_u, local.give)
-            terms = [by_index[..., d] for d in range(len(tastes.block.columns))] + [
-                by_index[..., i] * t[..., j]
-                - pulled[..., i] * distance[..., j]
-                - local.give[:, j, i] * local.slope[:, j]
-                for i, j in tastes.block.entries
+            shared, own = flow.controls(u - block.of(self.mean), by_u)
+            gradient[block.part], controls[:, block.part] = (
+                by_u.sum(axis=0).ravel(),
+                shared.reshape(len(u), -1),
+            )
+            t = tastes.shape(u)
+            terms = [by_index[..., d] for d in range(len(tastes.block.columns))]
+            terms += [
+                by_index[..., i] * t[..., j] + each for (_, i, j), each in zip(flow.entries, own, strict=True)
             ]
             scores[:, tastes.positions] += np.column_stack([term.sum(axis=1) for term in terms])
             own_terms.append(np.column_stack([term.sum(axis=0) for term in terms]))
-        return scores + gradient @ self.response, gradient, own_terms
+        return Scores(scores + controls @ self.response, gradient, controls.sum(axis=0), own_terms)
 
     def curvature(self, theta: Floats, latent: Floats, totals: Floats, p: Floats) -> Floats:
         """-S' at one draw."""
         model, moves = self.model, self.response.copy()
         curvature = np.zeros((len(theta), len(theta)))
-        for b, (block, local) in enumerate(zip(model.blocks, self.locals, strict=True)):
-            tastes, u = block.tastes, block.of(latent)
-            velocity = self.velocity(b, u)
+        for flow in self.flows:
+            block = flow.block
+            u, mean, response = block.of(latent), block.of(self.mean), block.rows_of(self.response)
+            velocity = flow.velocity(u - mean, response)
             moves[block.part] = _coefficient_moves(block, theta, u, velocity)
             by_index, by_u = gradients(block, theta, u, block.of(totals))
-            curvature += _sum_of_products(velocity, velocity) - _bend(block, theta, u, velocity, by_index)
+            curvature += _sum_of_products(velocity, velocity) + flow.shear(u - mean, response)
+            curvature -= _bend(block, theta, u, velocity, by_index)
             # This has mean zero, and cancels the noise of the last term in groups with much data.
-            noise = np.einsum("ga,gai->gi", by_u, local.give)
-            curvature += _bend(block, theta, block.of(self.mean), block.rows_of(self.response), noise)
-            i, j = np.transpose(tastes.block.entries)
-            shear = local.give[:, j[:, None], i] * local.slope[:, j, None]
-            curvature[np.ix_(tastes.spreads, tastes.spreads)] += np.einsum("gpq,gqp->pq", shear, shear)
+            noise = np.einsum("ga,gai->gi", by_u, flow.give)
+            curvature += _bend(block, theta, mean, block.rows_of(self.drift), noise)
         return curvature + Curvature(model.problem, model.cells, p).gram(moves, model.columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    by_draw: Floats  # S
+    gradient: Floats  # this and the rest are sums over the draws
+    controls: Floats  # by cell: what multiplies its response in S
+    own_terms: list[Floats]  # by block: each group's other terms of S
 
 
 def gradients(block: Block, theta: Floats, u: Floats, totals: Floats) -> tuple[Floats, Floats]:
@@ -131,7 +122,7 @@ def _sum_of_products(left: Floats, right: Floats) -> Floats:
 
 def _index_moves(block: Block, theta: Floats, u: Floats, velocity: Floats) -> Floats:
     tastes = block.tastes
-    moves = _times(tastes.factor(theta) * tastes.shape_derivatives(u)[0][:, None, :], velocity)
+    moves = times(tastes.factor(theta) * tastes.shape_derivatives(u)[0][:, None, :], velocity)
     moves[..., tastes.positions] += tastes.index_by_theta(u)
     return moves
 
@@ -160,26 +151,6 @@ def _bend(block: Block, theta: Floats, u: Floats, velocity: Floats, by_index: Fl
     return bend
 
 
-def _times(matrices: Floats, others: Floats) -> Floats:
-    """Batched products. NumPy's own is slow on one-by-one matrices."""
-    return np.asarray(matrices * others if matrices.shape[-1] == 1 else matrices @ others)
-
-
-def _local(block: Block, theta: Floats, mean: Floats, own: Floats) -> tuple[Local, Floats]:
-    """A block's approximation, and the derivative of its coefficients in u."""
-    tastes = block.tastes
-    link, slope = tastes.link(tastes.index(theta, mean))[1], tastes.shape_derivatives(mean)[0]
-    own = link[:, :, None] * own * link[:, None, :]
-    loading = tastes.factor(theta) * slope[:, None, :]
-    pull = _times(loading.mT, own)
-    precision = np.eye(mean.shape[1]) + _times(pull, loading)
-    whitening = np.sqrt(precision) if mean.shape[1] == 1 else np.linalg.cholesky(precision).mT
-    root = 1 / whitening if mean.shape[1] == 1 else np.linalg.inv(whitening)
-    give = _times(root, _times(root.mT, pull))
-    discounted = np.diagonal(own - _times(pull.mT, give), axis1=1, axis2=2)
-    return Local(root, whitening, give, slope, discounted), link[:, :, None] * loading
-
-
 def _diagonal(blocks: list[Floats]) -> sparse.csr_array:
     parts = [
         sparse.bsr_array((each, np.arange(len(each)), np.arange(len(each) + 1))).tocoo() for each in blocks
@@ -187,45 +158,61 @@ def _diagonal(blocks: list[Floats]) -> sparse.csr_array:
     return sparse.csr_array(sparse.block_diag(parts, format="csr"))
 
 
+def _third_cumulant(problem: Problem, block: Block, p: Floats) -> Floats:
+    if block.nested:
+        codes, p, weights = (
+            block.codes[problem.starts[:-1]],
+            np.add.reduceat(p, problem.starts[:-1]),
+            problem.weights,
+        )
+    else:
+        codes, weights = block.codes, problem.weights[problem.set_of_row]
+    return np.bincount(codes, weights * p * (1 - p) * (1 - 2 * p), len(block.sold))
+
+
 def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, tolerance: float) -> Path:
     """The path from earlier draws' averages. `start` is a guess at the response."""
     curvature = Curvature(model.problem, model.cells, averages.p)
-    mean, moves, right = averages.latent.copy(), start.copy(), -start
-    right[model.absorbed] = 0
-    locals_, roots, loadings = [], [], []
-    for b, block in enumerate(model.blocks):
-        tastes, own, by_u = block.tastes, np.ascontiguousarray(curvature.own(b)), block.of(averages.gradient)
-        local, loading = _local(block, theta, block.of(mean), own)
-        by_index = gradients(block, theta, block.of(mean), block.of(averages.totals))[0]
-        # The mean gradient should be zero, so it measures the other averages' noise.
-        by_index = by_index - np.einsum("ga,gai->gi", by_u, local.give)
-        correction = _times(local.root, _times(local.root.mT, by_u[..., None]))
-        mean[block.part] += np.clip(correction, -1.5, 1.5).ravel()
-        u = block.of(mean)
-        if block.is_intercept:  # curvature is greater in a group's high draws, so they weigh more
-            u = u + theta[tastes.first] * local.root[:, 0] ** 4 * _skew(model, block, averages.p, own)
-        moves[block.part] = _coefficient_moves(block, theta, u, block.rows_of(start))
-        for position, (i, j) in zip(tastes.spreads, tastes.block.entries, strict=True):
-            block.rows_of(right)[:, j, position] += by_index[:, i] * local.slope[:, j]
-        locals_.append(local)
-        roots.append(local.root)
-        loadings.append(loading)
+    mean, moves, right = averages.latent.copy(), start.copy(), np.zeros_like(start)
     prior = np.ones(model.cells.size)
+
+    def prepare(b: int) -> tuple[Flow, Floats]:
+        block = model.blocks[b]
+        own, by_u, u = np.ascontiguousarray(curvature.own(b)), block.of(averages.gradient), block.of(mean)
+        flow, loading = gaussian_flow(block, theta, u, own)
+        # The mean gradient should be zero, so it measures the other averages' noise.
+        total = gradients(block, theta, u, block.of(averages.totals))[0] - np.einsum(
+            "ga,gai->gi", by_u, flow.give
+        )
+        u += np.clip(flow.newton_step(by_u), -1.5, 1.5)
+        if block.is_intercept:
+            expected = (block.sold - block.of(averages.totals))[:, 0]
+            flow, like = skewed_flow(
+                flow,
+                theta[block.tastes.first],
+                u[:, 0],
+                total[:, 0],
+                own[:, 0, 0],
+                expected,
+                _third_cumulant(model.problem, block, averages.p),
+            )
+            prior[block.part], u, total = like.prior, like.centre[:, None], like.total[:, None]
+        moves[block.part] = _coefficient_moves(block, theta, u, block.rows_of(start))
+        for position, i, j in flow.entries:
+            block.rows_of(right)[:, j, position] = total[:, i] * flow.slope[:, j]
+        return flow, loading
+
+    flows, loadings = map(list, zip(*spread(prepare, range(len(model.blocks))), strict=True))
+    roots = [flow.root for flow in flows]
     prior[model.absorbed] = 1e-6
     for b in range(len(model.blocks), len(model.cells.edges) - 1):
         roots.append((np.maximum(curvature.own(b), 0.0) + 1e-6) ** -0.5)
         loadings.append(np.ones_like(roots[-1]))
     root, loading = _diagonal(roots), _diagonal(loadings)
-    right -= loading.T @ curvature.cross(moves, model.columns)
+    right -= loading.T @ curvature.cross(moves, model.columns) + prior[:, None] * start
     right = root.T @ np.column_stack([right, averages.gradient])
     scale = np.linalg.norm(right, axis=0)
     scale[:-1] = np.maximum(scale[:-1], np.linalg.norm(start / root.diagonal()[:, None], axis=0))
     ridge = (root.T @ sparse.diags_array(prior) @ root).tocsr()
     solved = root @ curvature.solve(loading @ root, ridge, right, tolerance, scale)[0]
-    return Path(model, mean, start + solved[:, :-1], solved[:, -1], tuple(locals_))
-
-
-def _skew(model: Model, block: Block, p: Floats, own: Floats) -> Floats:
-    """About 1 - 2p in each group: the curvature's relative slope in the effect."""
-    expected = np.bincount(block.codes, model.problem.weights[model.problem.set_of_row] * p, len(own))
-    return np.asarray(2 * own[:, 0] / (expected[:, None] + 1e-300) - 1)
+    return Path(model, mean, start + solved[:, :-1], solved[model.absorbed, -1], tuple(flows))

@@ -33,10 +33,10 @@ class Sampler:
         """Since theta last moved."""
         return sum(tally.sweeps for tally in self.tallies)
 
-    def run(self, sweeps: int, curvature: bool = True) -> None:
+    def run(self, sweeps: int, curvatures: int = 0) -> None:
         each = -(-sweeps // CHAINS)
         self.all_sweeps += each * CHAINS
-        spread(lambda chain: chain.run(each, curvature), self.chains)
+        spread(lambda chain: chain.run(each, min(each, -(-curvatures // CHAINS))), self.chains)
 
     def move(self, step: Floats, far: bool, hold_effects: bool = False) -> None:
         """Rebuild the path from the draws so far, step theta along it, and start a new tally.
@@ -45,17 +45,14 @@ class Sampler:
         """
         model, averages = self.model, averages_of(self.tallies)
         path = build_path(model, self.theta, averages, self.path.response, tolerance=0.2 if far else 0.05)
-        shift, absorbed = np.clip(path.shift, -1.0, 1.0), model.absorbed
+        absorbed, shift = model.absorbed, np.clip(path.effects_step, -1.0, 1.0)
         if hold_effects:
-            path.response[absorbed], shift[absorbed] = 0.0, 0.0
-        if len(shift[absorbed]):
-            self.effects_distance = float(
-                np.sqrt(abs(np.mean(shift[absorbed] * averages.gradient[absorbed])))
-            )
-        if not far:  # the shift is then mostly noise, which would widen the posterior
-            shift[: absorbed.start] = 0.0
+            path.response[absorbed], shift[:] = 0.0, 0.0
+        if len(shift):
+            self.effects_distance = float(np.sqrt(abs(np.mean(shift * averages.gradient[absorbed]))))
         for chain in self.chains:
-            chain.latent = path.carry(chain.latent, step) + shift
+            chain.latent = path.carry(chain.latent, step)
+            chain.latent[absorbed] += shift
         self.path_sweeps, self.theta, self.path = self.sweeps, self.theta + step, path.advanced(step)
         self.moves += 1
         self._restart(burn=2 if far else 6)

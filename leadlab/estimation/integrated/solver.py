@@ -19,8 +19,8 @@ from leadlab.threads import serial_blas
 
 TOLERANCE = 0.05  # Monte Carlo error of every estimate, in standard errors
 _WORST_TOLERANCE = 0.25  # accepted, with a note, once the sweeps run out
-_NEAR = 0.5  # a last Newton step this short, in standard errors, needs no new draws
-_LEAST_SWEEPS = 256
+_LEAST_SWEEPS = 128
+_LEAST_CURVATURES, _MOST_CURVATURES = 6, 400
 _MOST_SWEEPS = 20_000
 _MOST_MOVES = 80
 
@@ -57,32 +57,48 @@ def _climb(sampler: Sampler, tolerance: float) -> Newton:
     problem, patience, reach = sampler.model.problem, sampler.patience, _reach(sampler.model, sampler.theta)
     # Past this many sweeps the tolerance widens, so that one weak parameter cannot hold up the rest for long.
     ample = max(1_500, 1e8 / len(problem.x)) * (TOLERANCE / tolerance) ** 2
-    sweeps, near_moves, curvature = 8 * patience, 0, True
+    sweeps, curvatures, near_moves = 8 * patience, 2, 0
+
+    def enough(newton: Newton, error: float) -> int:
+        """The curvatures that give each variance this relative error."""
+        return int(min(np.ceil((newton.roughness / error) ** 2), _MOST_CURVATURES))
+
     with progress.step("Integrating out the effects") as advance:
         while True:
-            sampler.run(sweeps, curvature)
+            sampler.run(sweeps, curvatures)
             advance()
             newton = newton_step(sampler.tallies, sampler.path)
             noise, drawn = newton.noise.max(), sampler.sweeps
             allowed = min(tolerance * max(1.0, drawn / ample), _WORST_TOLERANCE)
-            settled = sampler.path_sweeps >= 40 * patience and sampler.effects_distance < 0.3
+            lacking = max(_LEAST_CURVATURES, enough(newton, allowed)) - newton.curvatures
+            settled = sampler.path_sweeps >= 32 * patience and sampler.effects_distance < 0.3
             # A step that is mostly noise calls for more draws instead.
-            clear = ((newton.distance > _NEAR) & (newton.distance > 2.5 * newton.noise)).any()
-            if (clear or not settled) and sampler.moves < _MOST_MOVES:
+            clear = (newton.distance > np.maximum(_near(newton, sampler), 2.5 * newton.noise)).any()
+            if clear or not settled:
+                if sampler.moves == _MOST_MOVES:
+                    raise _failure(problem, newton, sampler)
                 far = newton.distance.max() > 4
                 sampler.move(_limited(newton, sampler, reach), far)
                 near_moves += not far
-                sweeps, curvature = (8 if far else 48 * min(near_moves, 8)) * patience, True
-            elif clear or not settled:
-                raise _failure(problem, newton, sampler)
-            elif newton.trusted and drawn >= _LEAST_SWEEPS and noise <= allowed:
+                sweeps = (8 if far else 32 * min(near_moves, 12)) * patience
+                curvatures = 2 if far else int(np.clip(enough(newton, 0.1), 4, sweeps // 6))
+            elif newton.trusted and drawn >= _LEAST_SWEEPS and noise <= allowed and lacking <= 0:
                 return newton
             elif drawn < max(_MOST_SWEEPS, 5 * ample):
-                wanted = drawn * ((noise / allowed) ** 2 - 1)
-                sweeps = int(max(48, _LEAST_SWEEPS - drawn, min(wanted, drawn)))
-                curvature = newton.curvature_noise > tolerance / 2
+                wanted = max(drawn * ((noise / allowed) ** 2 - 1), 2 * lacking)
+                sweeps = int(max(24, _LEAST_SWEEPS - drawn, min(wanted, drawn)))
+                curvatures = min(max(lacking, 0), sweeps // 2)
             else:
                 raise _failure(problem, newton, sampler)
+
+
+def _near(newton: Newton, sampler: Sampler) -> Floats:
+    """The last steps that need no new draws, in standard errors. Errors grow with a spread, so it must hardly change."""
+    problem = sampler.model.problem
+    changes = (problem.free >= len(problem.names)) & (np.abs(newton.step) > 0.03 * np.abs(sampler.theta))[
+        problem.free
+    ]
+    return np.where(changes, 0.25, 0.5)
 
 
 def _reach(model: Model, start: Floats) -> Floats:
@@ -146,16 +162,18 @@ def _solution(
     model, problem, path, step = sampler.model, sampler.model.problem, sampler.path, newton.step
     averages, theta = averages_of(sampler.tallies), sampler.theta + step
     signs = np.prod([block.tastes.theta_flips(theta) for block in model.blocks], axis=0)
-    final = path.advanced(step)
-    draws = np.array([draw for tally in sampler.tallies for draw in tally.draws]) - averages.latent
-    mean = averages.latent + path.response @ step
+    draws = path.carry(np.array([draw for tally in sampler.tallies for draw in tally.draws]), step)
+    mean = averages.latent.copy()
+    for flow in path.flows:  # the mean gradient should be zero, so it measures the mean's noise
+        flow.block.of(mean)[:] += flow.newton_step(flow.block.of(averages.gradient))
+    mean = path.carry(mean, step)
 
     random = []
-    for b, block in enumerate(model.blocks):
-        flips, stretch = block.tastes.flips(theta), final.stretch(b)
-        own = flips * (block.of(mean) + block.of(draws) * np.exp(stretch @ step))
-        response = flips[:, None] * block.rows_of(path.response) * signs
-        random.append(GroupValues(flips * block.of(mean), own.astype(np.float32), response, stretch * signs))
+    for flow in path.flows:
+        block, flips = flow.block, flow.block.tastes.flips(theta)
+        moves = flips[:, None] * block.rows_of(path.drift), flow.stretch(block.rows_of(path.response))
+        own = (flips * block.of(draws)).astype(np.float32)
+        random.append(GroupValues(flips * block.of(mean), own, moves[0] * signs, moves[1] * signs))
     absorbed = []
     for b, values in enumerate(plain.absorbed, len(model.blocks)):
         part = model.cells.part(b)
@@ -165,6 +183,8 @@ def _solution(
     own_terms = [
         sum(each) / sampler.sweeps for each in zip(*(t.own_terms for t in sampler.tallies), strict=True)
     ]
+
+    controls = np.sum([tally.controls for tally in sampler.tallies], axis=0) / sampler.sweeps
 
     def scores(factor: Factor | None) -> Floats:
         clusters = require_nested(problem, factor)
@@ -178,7 +198,7 @@ def _solution(
             )
             totals[:, j] = np.bincount(clusters.codes, residuals * column, clusters.size)
         for block, terms in zip(model.blocks, own_terms, strict=True):
-            by_group = np.einsum("gd,gdp->gp", block.of(averages.gradient), block.rows_of(path.response))
+            by_group = np.einsum("gd,gdp->gp", block.of(controls), block.rows_of(path.response))
             by_group[:, block.tastes.positions] += terms
             np.add.at(totals, _cluster_of_groups(block.tastes.block.groups, clusters), by_group)
         return np.asarray(totals * signs)
@@ -199,4 +219,5 @@ def _solution(
         tuple(random),
         tuple(absorbed),
         notes,
+        newton.score * signs,
     )
