@@ -52,12 +52,14 @@ def redraw_intercepts(
         mode, growth = u[g], 1.0
         slope = sd * (sold[g] - exposure[g]) - mode
         for _ in range(1_000):
-            if not abs(slope) > 0.3:
-                break
+            # One step past "close enough" makes the draw forget the old value, so rounding errors die out.
+            last = not abs(slope) > 0.3
             move = slope / (1.0 + sd * sd * exposure[g] * growth)
             mode += move / max(1.0, sd * move)
             growth = np.exp(sd * (mode - u[g]))
             slope = sd * (sold[g] - exposure[g] * growth) - mode
+            if last:
+                break
         while True:
             shift = slope + rng.standard_normal()
             further = np.exp(sd * shift)
