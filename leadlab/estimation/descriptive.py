@@ -54,7 +54,7 @@ def rates_by_regime(market: Market) -> pd.DataFrame:
 
 
 def age_profile(market: Market, bins: int = 16) -> pd.DataFrame:
-    """By the lead's age: the purchase rate, and the views that followed where the log holds the lead's end."""
+    """By age: the purchase rate, and the views that followed where the log holds the lead's end."""
     band = np.minimum(market.age / market.lifetime * bins, bins - 1).astype(np.int64)
     later = np.where(market.available & market.ends_in_log[market.lead], later_views(market), np.nan)
     means = pd.DataFrame({"age": market.age, "later_views": later}).groupby(band).mean()

@@ -1,4 +1,4 @@
-"""A fitted utility in terms of behaviour: partial effects (Table 1.4) and how much leads differ (Table 1.7)."""
+"""A fitted utility as behaviour: partial effects (Table 1.4) and how much leads differ (Table 1.7)."""
 
 import numpy as np
 import pandas as pd
@@ -94,8 +94,8 @@ def partial_effects(fit: MarketFit, price_change: float = 0.2, *, seed: int = 0)
 def utility_dispersion(fit: MarketFit, *, seed: int = 0) -> "pd.Series[float]":
     """The mean and variance of utility over views, and the variance of the leads' own means.
 
-    Effects are drawn from their posterior, since its means would understate how much leads differ. Views whose
-    utility is minus infinity, those of the `thesis` estimator's never-sold group among them, are left out.
+    Effects are drawn from their posterior, since its means would understate how much leads differ. Views
+    whose utility is minus infinity, such as the `thesis` estimator's never-sold group, are left out.
     """
     moments = []
     with serial_blas():
@@ -106,4 +106,4 @@ def utility_dispersion(fit: MarketFit, *, seed: int = 0) -> "pd.Series[float]":
             own_mean = np.bincount(lead, value)[lead] / np.bincount(lead)[lead]
             moments.append([value.mean(), value.var(), own_mean.var()])
     names = ["mean", "variance", "variance_between_leads"]
-    return pd.Series(np.mean(moments, axis=0), names, name=fit.market.name)
+    return pd.Series(np.mean(moments, axis=0), index=names, dtype=float, name=fit.market.name)

@@ -20,8 +20,9 @@ from leadlab.threads import serial_blas
 
 LATER, ASSORTMENT = "later_purchases", "assortment_size"
 CAUTION = (
-    "These are correlations, not behaviour. A lead's earlier, own and later purchases add up to its total, which "
-    "its effect stands in for, so both counts get large negative coefficients even if agents ignore competition."
+    "These are correlations, not behaviour. A lead's earlier, own and later purchases add up to its total, "
+    "which its effect stands in for, so both counts can get large negative coefficients even if agents "
+    "ignore competition."
 )
 
 
@@ -58,8 +59,9 @@ def later_purchases(market: Market) -> Floats:
 def descriptive_logit(fit: MarketFit, *, future: bool = True) -> DescriptiveLogit:
     """One column of Table 1.1, on the market and covariates of `fit`. `future` adds realised later purchases.
 
-    Hundreds of dummies would make statsmodels' time and memory quadratic. So the engine finds the effects, and
-    statsmodels gets them as an offset with the columns net of them, which gives the dummies' estimates and errors.
+    Hundreds of dummies would make statsmodels' time and memory quadratic. So the engine finds the effects,
+    and statsmodels gets them as an offset, with the columns net of them. That gives the same estimates and
+    errors as the dummies.
     """
     from statsmodels.discrete.discrete_model import Logit
 

@@ -23,10 +23,10 @@ OUTCOMES = {
     "spend_per_job": ("Spend per job", "what agents pay for leads for each job that they win"),
 }
 _POLICIES = {
-    STATUS_QUO: "Today: full count",
+    STATUS_QUO: "Today",
     "hide": "Hide the count",
     "hide-pessimistic": "Hide (pessimistic)",
-    "be-first": "Show “be the first”",
+    "be-first": "Show only sold or not",
     "coarse": "Show 0, 1 or 2+",
     "no-signal": "Show an empty signal",
 }
@@ -115,6 +115,8 @@ class Change:
         """What follows "would"."""
         if self.after < 0 < self.before:
             return f"turn {self.noun} negative"
+        if self.metric == "wasted_leads" and abs(self.estimate) >= SMALL:
+            return f"leave {percent(self.after, 0)} of leads unsold instead of {percent(self.before, 0)}"
         size = (
             fixed(100 * abs(self.estimate))
             if abs(self.estimate) >= 0.1

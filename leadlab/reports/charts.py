@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
+
+from leadlab.reports.formats import MINUS
 
 INK, MUTED, RULE = "#1c2430", "#5b6675", "#e3e7ec"
 # Told apart under the common kinds of colour blindness.
@@ -57,6 +60,14 @@ def new_chart(
     return figure, axes
 
 
+def as_percent(axis: Axis, *, sign: bool = False, unit: str = "%") -> None:
+    def label(value: float, _: object) -> str:
+        value = round(100 * float(value), 6)
+        return f"{MINUS if value < 0 else '+' * (sign and value > 0)}{abs(value):,g}{unit}"
+
+    axis.set_major_formatter(FuncFormatter(label))
+
+
 def add_legend(axes: Axes, entries: Sequence[tuple[object, str]] | None = None) -> None:
     """A legend above the axes: of (label, colour) pairs, or else of the labelled artists."""
     handles: list[Any]
@@ -75,7 +86,7 @@ def add_legend(axes: Axes, entries: Sequence[tuple[object, str]] | None = None) 
         frameon=False,
         fontsize=FONT_SIZE,
         labelcolor=INK,
-        borderaxespad=0.2,
+        borderaxespad=0.45,
         borderpad=0,
         handlelength=1.1,
         handletextpad=0.5,

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from leadlab.counterfactuals.outcomes import SHARES
 from leadlab.counterfactuals.scenarios import STATUS_QUO
@@ -25,11 +25,12 @@ from leadlab.reports.charts import (
     RULE,
     add_legend,
     add_tooltips,
+    as_percent,
     new_chart,
     plain,
 )
 from leadlab.reports.findings import Findings
-from leadlab.reports.formats import MINUS, number, percent
+from leadlab.reports.formats import number, percent
 
 MOST_ROWS, MOST_SERIES = 12, 4  # policies in one chart; the tables hold them all
 EFFECT_LABELS = {
@@ -45,14 +46,6 @@ CHECKS = {
 _BY_MERIT = {1: GOOD, -1: BAD, 0: COLOURS[4]}
 
 
-def as_percent(axis: Axis, *, sign: bool = False, unit: str = "%") -> None:
-    def label(value: float, _: object) -> str:
-        value = round(100 * float(value), 6)
-        return f"{MINUS if value < 0 else '+' * (sign and value > 0)}{abs(value):,g}{unit}"
-
-    axis.set_major_formatter(FuncFormatter(label))
-
-
 def _intervals(rows: Sequence[tuple[str, Change]], colours: Sequence[str], x_label: str) -> Figure:
     """Labels sit above their intervals, where long ones fit on a phone."""
     figure, axes = new_chart(x_label, height=0.75 + 0.52 * len(rows), left=0.03)
@@ -65,7 +58,11 @@ def _intervals(rows: Sequence[tuple[str, Change]], colours: Sequence[str], x_lab
             [change.low, change.high], [y, y], color=colour, linewidth=7, alpha=0.3, solid_capstyle="butt"
         )
         axes.plot(change.estimate, y, "o", color=colour, markersize=7)
-        place = {"transform": axes.get_yaxis_transform(), "fontsize": FONT_SIZE, "bbox": backing}
+        place: dict[str, Any] = {
+            "transform": axes.get_yaxis_transform(),
+            "fontsize": FONT_SIZE,
+            "bbox": backing,
+        }
         axes.text(0, y - 0.27, plain(label, 38), color=INK, **place)
         axes.text(
             1, y - 0.27, change.amount(change.estimate), color=colour, ha="right", weight="bold", **place
@@ -78,7 +75,7 @@ def _intervals(rows: Sequence[tuple[str, Change]], colours: Sequence[str], x_lab
 
 
 def _change_label(metric: str) -> str:
-    return f"Change in {outcome_label(metric).lower()}" + ", in points" * (metric in SHARES)
+    return f"Change in {outcome_label(metric).lower()}" + " (pts)" * (metric in SHARES)
 
 
 def policy_changes(findings: Findings, metric: str) -> Figure:
@@ -88,8 +85,10 @@ def policy_changes(findings: Findings, metric: str) -> Figure:
 
 def effects(findings: Findings) -> Figure:
     rows = [
-        (label, Change("purchases", np.nan, np.nan, *findings.effects.loc[term].to_numpy(), np.nan))
-        for term, label in EFFECT_LABELS.items()
+        (label, Change("purchases", np.nan, np.nan, estimate, low, high, np.nan))
+        for label, (estimate, low, high) in zip(
+            EFFECT_LABELS.values(), findings.effects.loc[list(EFFECT_LABELS)].to_numpy(), strict=True
+        )
     ]
     colours = [COLOURS[0] if change.sign else COLOURS[4] for _, change in rows]
     return _intervals(rows, colours, "Change in the chance of a purchase")
@@ -111,7 +110,7 @@ def trade_off(points: Mapping[str, Mapping[str, Change]], reach: str) -> Figure:
     named = len(points) <= len(COLOURS)
     x, y = ([changes[metric] for changes in points.values()] for metric in ("revenue", reach))
     if named:
-        for label, across, up, colour in zip(points, x, y, COLOURS, strict=False):
+        for across, up, colour in zip(x, y, COLOURS, strict=False):
             ends = [across.low, across.high, np.nan, across.estimate, across.estimate]
             axes.plot(ends, [up.estimate, up.estimate, np.nan, up.low, up.high], color=colour, alpha=0.45)
             axes.plot(across.estimate, up.estimate, "o", color=colour, markersize=7)

@@ -10,7 +10,7 @@ from leadlab.counterfactuals.comparison import Comparison
 from leadlab.counterfactuals.scenarios import STATUS_QUO
 from leadlab.counterfactuals.search import Search
 from leadlab.errors import InputError
-from leadlab.estimation.beliefs import Beliefs
+from leadlab.estimation.beliefs import Beliefs, unseen_share
 from leadlab.estimation.descriptive import age_profile, summary_statistics
 from leadlab.estimation.descriptive_effects import partial_effects
 from leadlab.estimation.marketplace import MarketFit
@@ -34,6 +34,7 @@ class Findings:
     weak_instruments: bool  # of the main fit, or else of the robustness check
     instruments: dict[str, pd.DataFrame | str]
     beliefs: Beliefs
+    unseen_share: float  # purchases that the log omits, for each one that it holds
     ages: pd.DataFrame
     effects: pd.DataFrame
     comparison: Comparison
@@ -77,7 +78,7 @@ def gather_findings(
     bootstrap: Estimates | None = None,
     seed: int = 0,
 ) -> Findings:
-    """`comparison` may hold other markets too. A `thesis` fit's bias is measured here if `validation` lacks it."""
+    """`comparison` may hold other markets too. A `thesis` fit's bias is measured if `validation` lacks it."""
     if not isinstance(fit, MarketFit):
         raise InputError(
             "gather_findings takes one market's fit. For several, call it on each of `fit.fits`."
@@ -101,6 +102,7 @@ def gather_findings(
         weak_instruments=control is not None and control.weak,
         instruments=fit.details(),
         beliefs=fit.beliefs,
+        unseen_share=unseen_share(market),
         ages=age_profile(market),
         effects=partial_effects(fit, seed=seed),
         comparison=_only(comparison, market.name),

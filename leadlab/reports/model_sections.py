@@ -23,15 +23,16 @@ _CAUSES = {
     PRICE: "a price 20% higher",
 }
 ASSUMPTIONS = (
-    "The same leads are posted and the same agents look at them under every policy, unless it sets their number "
-    "or lifetime. Agents who leave or join because of a policy are not modelled, so these are short-run effects.",
-    "Each day an agent picks among the leads that they viewed, or buys none. Their tastes stay the same under "
-    "every policy.",
-    "Agents expect as much competition to come as the lead's age and the market's purchase rate imply, and learn "
-    "the new rate after a change.",
+    "The same leads are posted and the same agents look at them under every policy, unless it sets their "
+    "number or lifetime. Agents who leave or join because of a policy are not modelled, so these are "
+    "short-run effects.",
+    "Each day an agent picks among the leads that they viewed, or buys none. Their tastes stay the same "
+    "under every policy.",
+    "Agents expect as much competition to come as the lead's age and the market's purchase rate imply, and "
+    "learn the new rate after a change.",
     "When an agent happens to look at a lead is unrelated to how much that agent likes it.",
-    "Intervals count the uncertainty of the estimates, of each lead's and agent's own effect, and of simulation. "
-    "They do not count the chance that the model is wrong.",
+    "Intervals count the uncertainty of the estimates, of each lead's and agent's own effect, and of "
+    "simulation. They do not count the chance that the model is wrong.",
 )
 
 
@@ -40,7 +41,8 @@ def _effect_sentence(term: str, estimate: float, low: float, high: float) -> str
     if not (low > 0 or high < 0):
         return f"The data cannot tell whether {_CAUSES[term]} puts agents off ({interval})."
     verb = "raises" if estimate > 0 else "cuts"
-    return f"{_CAUSES[term].capitalize()} {verb} a lead's chance of being bought by {percent(abs(estimate), 0)} ({interval})."
+    size = percent(abs(estimate), 0)
+    return f"{_CAUSES[term].capitalize()} {verb} a lead's chance of being bought by {size} ({interval})."
 
 
 def coefficients(findings: Findings) -> Markup:
@@ -83,7 +85,11 @@ def behaviour(findings: Findings) -> Markup:
         f"The price elasticity is {own} for one lead, and {together} if all prices move together."
     )
     beliefs = findings.beliefs
-    curve = f"Agents are taken to expect {number(beliefs.n0)} \N{MULTIPLICATION SIGN} {beliefs.decay:.3f}^age more views."
+    curve = (
+        f"Agents expect {number(beliefs.n0)}, changing by {percent(beliefs.decay - 1, sign=True)} an hour."
+    )
+    if findings.unseen_share > 0 and findings.estimator != "thesis":
+        curve += f" That adds {percent(findings.unseen_share, 0)} for buyers whom the log omits."
     return page.join(
         page.bullets(sentences),
         page.grid(
@@ -251,10 +257,13 @@ def policy_assumptions(findings: Findings) -> Markup:
         if row["metric"] in (findings.reach, "revenue")
     ]
     other_rule = (
-        "Under “Hide the count” agents guess the count by a rule of thumb. If they knew its true mean at each age "
-        f"instead, the results of hiding would differ: {listed(gaps)}."
+        "Under “Hide the count” agents guess the count by a rule of thumb. If they knew its true mean at "
+        f"each age instead, the levels under hiding would differ: {listed(gaps)}."
     )
-    key = "beta1 and beta2 are the coefficients of competition so far and to come, P the purchase rate, and N the views to come."
+    key = (
+        "beta1 and beta2 are the coefficients of competition so far and to come, P is the purchase rate, "
+        "and N the views to come."
+    )
     return page.details(
         "What each policy assumes",
         page.facts(described),

@@ -93,6 +93,11 @@ def grid(*blocks: str) -> Markup:
     return Markup('<div class="grid">{}</div>').format(body) if (body := join(*blocks)) else Markup()
 
 
+def scrolling(block: str) -> Markup:
+    """For what may be wider than a phone, such as a table from `markup`."""
+    return Markup('<div class="table scroll">{}</div>').format(block)
+
+
 def chart(figure: "Figure", title: str, caption: str = "") -> Markup:
     from leadlab.reports.svg import inline_svg
 

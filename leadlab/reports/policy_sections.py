@@ -12,7 +12,7 @@ from leadlab.reports.changes import OUTCOMES, Change, changes_of, level, outcome
 from leadlab.reports.findings import Findings
 from leadlab.reports.formats import MISSING, counted, number, percent
 from leadlab.reports.page import Cell
-from leadlab.reports.verdict import Verdict, subject_of
+from leadlab.reports.verdict import Verdict, goal_in_words, subject_of
 
 _MAIN = tuple(OUTCOMES)[:4]
 _FLOWS = {"kept": "Same lead", "redirected": "Another lead", "lost": "No purchase", "gained": "New purchases"}
@@ -27,12 +27,12 @@ def answer(findings: Findings, verdict: Verdict) -> Markup:
             f"{change.interval}\n{level(metric, change.before)} → {level(metric, change.after)}",
             change.tone,
         )
-        for metric, change in changes.items()
-        if metric in _MAIN
+        for metric, change in list(changes.items())[: len(_MAIN)]
     }
+    days = counted(int(findings.statistics["days"]), "day")
     key = (
-        f"The effect of {subject_of(verdict.policy)} over the log's {counted(int(findings.statistics['days']), 'day')}"
-        ", with 95% intervals. A figure is coloured only where its interval excludes zero."
+        f"The effect of {subject_of(verdict.policy)} over the log's {days}, with 95% intervals. A figure is "
+        "coloured only where its interval excludes zero."
     )
     return page.answer(
         verdict.headline,
@@ -95,8 +95,8 @@ def _certainty(findings: Findings) -> Markup:
         for name, each in findings.changes.items()
     ]
     caption = (
-        "The chance that the policy beats today's. Below it is the Monte Carlo error of the change: the part of "
-        f"its uncertainty that more than {counted(findings.comparison.runs, 'run')} would remove."
+        "The chance that the policy beats today's. Below it is the Monte Carlo error of the change: the "
+        f"part of its uncertainty that more than {counted(findings.comparison.runs, 'run')} would remove."
     )
     return page.table(pd.DataFrame(rows), caption)
 
@@ -158,8 +158,8 @@ def policies(findings: Findings) -> Markup:
         page.chart(figures.policy_trade_off(findings), title, "Today's policy is where the axes cross.")
     )
     cases = (
-        "No log shows how agents would weigh a count that they cannot see. “Hide the count” has them weigh their "
-        "guess like competition to come, and the pessimistic case like competition that they can see."
+        "No log shows how agents would weigh a count that they cannot see. “Hide the count” has them "
+        "weigh their guess like competition to come, and the pessimistic case like competition that they can see."
     )
     return page.join(
         page.paragraph(
@@ -179,7 +179,7 @@ def policies(findings: Findings) -> Markup:
 def search(findings: Findings) -> Markup:
     if (found := findings.search) is None:
         return Markup()
-    outcome = outcome_label(findings.reach)
+    outcome, goal = outcome_label(findings.reach), goal_in_words(found)
     frontier = pd.DataFrame(
         {
             "Policy": found.frontier["scenario"].map(policy_label),
@@ -198,7 +198,7 @@ def search(findings: Findings) -> Markup:
     fresh = "Replayed on fresh random numbers, so the luck that helped it win does not flatter it."
     return page.join(
         page.paragraph(
-            f"The search tried {len(found.candidates):,} policies for {found.goal.describe().replace('_', ' ')}. "
+            f"The search tried {len(found.candidates):,} policies for {goal}. "
             f"It chose “{policy_label(found.best.name)}”."
         ),
         page.bullets(found.notes),

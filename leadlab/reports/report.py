@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from importlib.metadata import version
 
 import pandas as pd
@@ -51,7 +52,7 @@ def render_report(
         title: The page's heading.
         charted: How many of the largest markets get charts. The others get their answer and tables.
     """
-    markets = [findings] if isinstance(findings, Findings) else list(findings)
+    markets = list(findings) if isinstance(findings, Iterable) else [findings]
     failures = dict(failures or {})
     if not (markets or failures) or not all(isinstance(each, Findings) for each in markets):
         raise InputError(
@@ -83,7 +84,10 @@ def _subtitle(markets: Sequence[Findings]) -> str:
     if not markets:
         return ""
     views, leads = (int(sum(each.statistics[name] for each in markets)) for name in ("views", "leads"))
-    period = f"{min(each.period[0] for each in markets)} to {max(each.period[1] for each in markets)}"
+    days = [date.fromisoformat(day) for each in markets for day in each.period]
+    period = " to ".join(
+        f"{day.day} {day:%b %Y}".replace(" ", "\N{NO-BREAK SPACE}") for day in (min(days), max(days))
+    )
     place = counted(len(markets), "market") if len(markets) > 1 else markets[0].market
     return " · ".join([place] * (place != "all") + [f"{views:,} views of {leads:,} leads", period])
 
@@ -93,7 +97,7 @@ def _failures(failures: Mapping[str, str]) -> Markup:
         return Markup()
     frame = pd.DataFrame(list(failures.items()), columns=["Market", "Reason"])
     return page.callout(
-        f"{counted(len(failures), 'market')} failed, and no figure here includes {'them' if len(failures) > 1 else 'it'}:",
+        f"{counted(len(failures), 'market')} could not be analysed:",
         f"{', '.join(failures)}.",
         page.details("Why", page.table(frame, text=["Reason"])),
     )
@@ -145,19 +149,26 @@ def _overall(judged: Sequence[tuple[Findings, Verdict]]) -> Markup:
         tone="bad",
     )
     if len(judged) <= CHARTED_MARKETS:
-        detail = page.facts({each.market: verdict.headline for each, verdict in judged}, large=True)
+        detail = page.facts({each.market: _in_brief(each, verdict) for each, verdict in judged}, large=True)
     else:
         detail = page.join(
             page.cards(
                 {label: Cell(f"{count:,}", "", _TONES.get(label, "neutral")) for label, count in counts}
             ),
             page.paragraph(
-                "Markets are judged one by one at 95%, so about 1 in 20 findings of a direction would appear by "
-                "chance where there is no effect.",
+                "Markets are judged one by one with 95% intervals. An outcome that does not really change "
+                "will still seem to in about 1 market in 20.",
                 small=True,
             ),
         )
     return page.answer(headline, caution if doubted else "", detail, tone="warning" if doubted else "neutral")
+
+
+def _in_brief(findings: Findings, verdict: Verdict) -> Markup:
+    changes = findings.changes.get(verdict.policy, {})
+    pair = [changes[metric] for metric in (findings.reach, "revenue") if metric in changes]
+    intervals = [f"With 95% intervals: {verdicts.in_figures(pair)}."] if pair else []
+    return page.join(verdict.headline, page.paragraph(" ".join([*intervals, *verdict.cautions]), small=True))
 
 
 def _overview(judged: Sequence[tuple[Findings, Verdict]]) -> list[str]:
@@ -213,12 +224,12 @@ def _provenance(
     def distinct(values: Iterable[object]) -> str:
         return "; ".join(dict.fromkeys(str(value) for value in values if value != "")) or "none"
 
-    lines: dict[str, object] = {"Source": "Simulated. No real platform's data are used."} if simulated else {}
+    lines: dict[str, object] = {"Source": "simulated data"} if simulated else {}
     if markets:
         lines |= {
             "Estimator": distinct(f"{each.estimator}, seed {each.seed}" for each in markets),
             "Covariates": distinct(each.covariates for each in markets),
-            "Price interventions": distinct(date for each in markets for date in each.interventions),
+            "Price interventions": distinct(day for each in markets for day in each.interventions),
             "Replays": distinct(
                 f"{counted(f.comparison.runs, 'run')}, seed {f.comparison.seed}" for f in markets
             ),

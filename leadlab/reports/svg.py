@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup, escape
 from matplotlib.backend_bases import GraphicsContextBase, RendererBase
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgba
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.path import Path
@@ -59,7 +59,7 @@ class _Renderer(RendererBase):
             "Z" if code == Path.CLOSEPOLY else _COMMANDS[code] + " ".join(f"{v:.1f}" for v in points)
             for points, code in path.iter_segments(transform + Affine2D().scale(1, -1))
         )
-        paint = f'fill="{to_hex((*rgbFace[:3], opacity), keep_alpha=True) if opacity else "none"}"'
+        paint = f'fill="{to_hex(to_rgba(rgbFace, opacity), keep_alpha=True) if opacity else "none"}"'
         if stroked:
             paint += (
                 f' stroke="{to_hex(gc.get_rgb(), keep_alpha=True)}" stroke-width="{gc.get_linewidth():g}"'

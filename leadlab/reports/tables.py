@@ -44,6 +44,7 @@ def model_table(
     terms: Sequence[str] | Mapping[str, str] | None = None,
     digits: int = 3,
     likelihood: bool = False,
+    note: str = "",
 ) -> Table:
     """Estimates over their standard errors, one column a fit.
 
@@ -53,6 +54,7 @@ def model_table(
         terms: The terms to show, in order, or a dict from term to label.
         digits: Significant digits.
         likelihood: Add the log-likelihood and pseudo R2. With crossed effects they take seconds a fit.
+        note: Text to add below the table.
     """
     labelled = _by_label(fits)
     if not isinstance(digits, int) or not 1 <= digits <= 17:
@@ -85,7 +87,7 @@ def model_table(
         ["", *labelled],
         [list(zip(*columns, strict=True)), below],
         format,
-        note=" ".join(["Standard errors in parentheses.", *_cautions(labelled)]),
+        note=" ".join(["Standard errors in parentheses.", *_cautions(labelled), note]).strip(),
         values=pd.DataFrame(values, dtype=object),
     )
 

@@ -1,9 +1,9 @@
 """The answer in plain words. A direction is stated only where the whole 95% interval supports it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from leadlab.counterfactuals.scenarios import STATUS_QUO
+from leadlab.counterfactuals.search import Search
 from leadlab.counterfactuals.status_quo import misfit_notes
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.reports.changes import SMALL, Change, changes_of, policy_label
@@ -36,12 +36,12 @@ def subject_of(policy: str) -> str:
 
 
 def verdict(findings: Findings) -> Verdict:
-    """Hiding the count, or else the first policy compared, judged on revenue and on how customers are served."""
+    """Hiding the count, or else the first policy compared, judged on revenue and `findings.reach`."""
     doubts, policies = cautions(findings), findings.changes
     if not policies:
-        sentences = ("Only today's policy was replayed. Add a scenario such as “hide” to get an answer.",)
+        remedy = "Only today's policy was replayed. Add a scenario such as “hide” to get an answer."
         headline = "No other policy was compared with today's."
-        return Verdict(STATUS_QUO, UNASKED, headline, (*sentences, *_winner(findings)), doubts)
+        return Verdict(STATUS_QUO, UNASKED, headline, (remedy, *_winner(findings)), doubts)
     policy = next((name for name in _HIDING if name in policies), next(iter(policies)))
     changes = policies[policy]
     twin = policies.get(_HIDING[1], changes) if policy == _HIDING[0] else changes
@@ -86,17 +86,18 @@ def _judge(
     return WORSE, f"{advice if advise else subject} would {effects}."
 
 
-def _summary(changes: list[Change]) -> str:
+def in_figures(changes: list[Change]) -> str:
     return listed(
         [f"{c.noun} {c.amount(c.estimate)}{f' ({c.interval})' * bool(c.interval)}" for c in changes]
     )
 
 
 def _other_assumption(twins: list[Change], disputed: list[Change]) -> str:
-    case = f"The pessimistic case of how agents weigh a hidden count gives {_summary(twins)}"
+    case = f"The pessimistic case of how agents weigh a hidden count gives {in_figures(twins)}"
     if not disputed:
         return f"{case}."
-    return f"{case}. The log cannot say which case holds, so {listed([each.noun for each in disputed])} could go either way."
+    nouns = listed([each.noun for each in disputed])
+    return f"{case}. The log cannot say which case holds, so {nouns} could go either way."
 
 
 def _break_even(findings: Findings, reach: Change, revenue: Change) -> str:
@@ -108,35 +109,33 @@ def _break_even(findings: Findings, reach: Change, revenue: Change) -> str:
     return f"{choice} if one more {unit} is worth more to you than about {price} in revenue."
 
 
-def _beats_today(changes: Mapping[str, Change], reach: str) -> bool:
-    pair = (changes[reach], changes["revenue"])
-    return any(each.merit > 0 for each in pair) and all(each.merit > 0 or each.negligible for each in pair)
-
-
 def _better_policies(findings: Findings, judged: str) -> list[str]:
-    better = [
-        f"“{policy_label(name)}”"
-        for name, changes in findings.changes.items()
-        if name != judged and name not in _HIDING and _beats_today(changes, findings.reach)
-    ]
-    if not better:
-        return []
-    names = listed(better if len(better) <= 4 else [*better[:3], f"{len(better) - 3} more"])
-    outcomes = f"{findings.changes[judged][findings.reach].noun} and revenue"
-    return [f"Among the other policies, {names} would do better than today on {outcomes} taken together."]
+    """The first two others that gain on reach or revenue, and lose next to nothing on the other."""
+    sentences = []
+    for name, changes in findings.changes.items():
+        pair = (changes[findings.reach], changes["revenue"])
+        gains = [each.phrase for each in pair if each.merit > 0]
+        steady = [f"barely move {each.noun}" for each in pair if each.negligible]
+        if name not in (judged, *_HIDING) and gains and len(gains + steady) == len(pair):
+            sentences.append(f"Worth a look: “{policy_label(name)}” would {listed(gains + steady)}.")
+    return sentences[:2]
+
+
+def goal_in_words(search: Search) -> str:
+    return search.goal.describe().replace("_", " ").replace("highest closed", "most closed")
 
 
 def _winner(findings: Findings) -> list[str]:
     if (search := findings.search) is None:
         return []
     tried = f"Of {len(search.candidates):,} policies searched"
-    goal = search.goal.describe().replace("_", " ")
+    goal = goal_in_words(search)
     if not search.candidates["feasible"].any():
         return [f"{tried} for {goal}, none meets the bounds."]
     if (changes := changes_of(search.confirmation).get(search.best.name)) is None:
         return [f"{tried} for {goal}, today's is the best."]
     results = [changes[name] for name in dict.fromkeys([*search.goal.metrics, "revenue"]) if name in changes]
-    return [f"{tried} for {goal}, the best is “{policy_label(search.best.name)}”: {_summary(results)}."]
+    return [f"{tried} for {goal}, the best is “{policy_label(search.best.name)}”: {in_figures(results)}."]
 
 
 def bias_sentence(findings: Findings) -> str:
@@ -175,8 +174,8 @@ def cautions(findings: Findings) -> tuple[str, ...]:
         found.append(f"The estimator is biased on this log's design. {bias_sentence(findings)}")
     if findings.weak_instruments and findings.instrumented:
         found.append(
-            f"The instruments for {listed(findings.instrumented)} are weak, so the estimates may be biased and "
-            "the intervals too narrow."
+            f"The instruments for {listed(findings.instrumented)} are weak, so the estimates may be "
+            "biased and the intervals too narrow."
         )
     lower = findings.estimates.conf_int()["ci_low"]
     if wrong := [label for term, label in KEY_TERMS.items() if lower.get(term, 0) > 0]:

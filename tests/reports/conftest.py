@@ -38,3 +38,16 @@ def with_instruments(fit):
         return replace(fit, robustness=replace(fit.robustness, control=control))
 
     return marked
+
+
+@pytest.fixture(scope="session")
+def comparison(fit):
+    return ll.compare(fit, ["display", "hide", "hide-pessimistic", "be-first"], runs=12, by="service_type")
+
+
+@pytest.fixture(scope="session")
+def findings(fit, comparison):
+    search = ll.optimize(
+        fit, {"disclosure": ["display", "coarse"], "cap": [2, 3]}, minimize="congestion", runs=4
+    )
+    return ll.gather_findings(fit, comparison, search=search)
