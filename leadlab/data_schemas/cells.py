@@ -16,6 +16,8 @@ _BLANKS = ["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n",
 _BLANK_LABELS = ["", "NULL", "\\N"]  # "NA" and "None" can be the name of a region or a plan
 _ANSWERS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
 _GROUPING = {".": ",", ",": "."}
+_STARTS_AS_NUMBER = "^(?:[A-Z]{0,2}[$]|[-+.,(€£¥₹ \N{MINUS SIGN}])*[0-9]"
+_MOST_BANDS = 12  # labels such as "1-5" and "10+"
 _CURRENCY = r"^(?:[A-Z]{0,2}\$|[€£¥₹])\s*|\s*[$€£¥₹]$"
 
 
@@ -32,6 +34,7 @@ class Spellings:
             self._codes, distinct = pd.factorize(column)
         except TypeError:  # lists and other unhashable cells
             self._codes, distinct = pd.factorize(column.astype(str))
+        self._codes = self._codes.astype(np.int32)
         text = pa.array(distinct.astype("string[pyarrow]").array).cast(pa.large_string())
         self.text = pc.utf8_trim_whitespace(text)
         if not pc.all(pc.string_is_ascii(self.text), min_count=0).as_py():
@@ -61,6 +64,7 @@ class Spellings:
         whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)"
         pattern = rf"(?i)^[-+]?(?:(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?|inf|infinity)$"
         text = pc.replace_substring_regex(self.text, _CURRENCY, "")
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
         text = pc.if_else(pc.match_substring_regex(text, pattern), text, None)
         text = pc.replace_substring(pc.replace_substring_regex(text, group, ""), decimal, ".")
         return np.array(text.cast(pa.float64()), np.float64)
@@ -146,13 +150,16 @@ def as_found(cells: Spellings, stated: str | None, proven: str | None) -> Parsed
         return cells.series(np.full(len(filled), np.nan), np.nan), []
     if among(pc.utf8_lower(cells.text), list(_ANSWERS))[filled].all():
         return _whole_if_possible(cells.series(cells.answers(), np.nan)), []
-    if cells.matches(r"^0\d+$").any() or not cells.matches(r"^(?:[A-Z]{0,2}\$|[-+.,€£¥₹ ])*\d").any():
+    numeral = cells.matches(_STARTS_AS_NUMBER)
+    if cells.matches(r"^0\d+$").any() or not numeral.any():
         return as_labels(cells), []
     values, defects = as_numbers(cells, stated, proven)
     if not defects:
         long = np.abs(values).max() >= 2**53 and cells.matches(r"^\d+$")[filled].all()
         return (as_labels(cells) if long else _whole_if_possible(values)), []
-    if values.notna().sum() < cells.by_row(filled, False).sum() / 2:
+    # Many values such as "12 km" are a measurement, which must not become a factor unnoticed.
+    measured = numeral[filled].all() and filled.sum() > _MOST_BANDS
+    if not measured and values.notna().sum() < cells.by_row(filled, False).sum() / 2:
         return as_labels(cells), []
     hint = " If the column holds labels, list it under `text`."
     return as_labels(cells), [Defect(each.message + hint, column=each.column) for each in defects]

@@ -26,6 +26,8 @@ _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _PREAMBLE_ROWS = 50
+# Without a limit DuckDB keeps every block of the file that it has read.
+_DUCKDB: dict[str, Any] = {"threads": 1, "memory_limit": "256MB", "autoinstall_known_extensions": False}
 
 
 def loose(name: object) -> str:
@@ -150,7 +152,7 @@ def _load_file(path: Path, reading: Reading, expected: Collection[str]) -> pd.Da
         return _from_arrow(dataset.to_table())
     if suffix == ".dta":
         return _numbered(pd.read_stata(path))
-    grid = _workbook(path, reading) if suffix in _WORKBOOKS else _delimited(path, reading)
+    grid = _workbook(path, reading, expected) if suffix in _WORKBOOKS else _delimited(path, reading)
     return _below_header(grid, expected)
 
 
@@ -167,7 +169,7 @@ def parquet_dataset(path: Path) -> Any:
     return dataset
 
 
-def _workbook(path: Path, reading: Reading) -> pa.Table:
+def _workbook(path: Path, reading: Reading, expected: Collection[str]) -> pa.Table:
     with pd.ExcelFile(path, engine="calamine") as book:
         names = [str(name) for name in book.sheet_names]
         if reading.sheet is not None and reading.sheet not in names:
@@ -175,11 +177,19 @@ def _workbook(path: Path, reading: Reading) -> pa.Table:
         sheets = pd.read_excel(
             book, names if reading.sheet is None else [reading.sheet], header=None, dtype=str, na_filter=False
         )
-    filled = {name: sheet for name, sheet in sheets.items() if not sheet.empty}
-    if len(filled) > 1:
-        raise InputError(f"{path} has the sheets {list(filled)}. Set `sheet` to the one that holds the data.")
-    sheet = next(iter(filled.values()), pd.DataFrame())
-    return pa.table({str(name): pa.array(cells.tolist(), pa.string()) for name, cells in sheet.items()})
+    grids = {
+        name: _trimmed(
+            pa.record_batch(
+                {str(label): pa.array(cells.tolist(), pa.string()) for label, cells in sheet.items()}
+            )
+        )
+        for name, sheet in sheets.items()
+        if not sheet.empty
+    }
+    named = {name: grid for name, grid in grids.items() if max(_names_found(_top(grid), expected)) > 1}
+    if len(named or grids) > 1:
+        raise InputError(f"{path} has the sheets {list(grids)}. Set `sheet` to the one that holds the data.")
+    return next(iter((named or grids).values()), pa.table({}))
 
 
 def _delimited(path: Path, reading: Reading) -> pa.Table:
@@ -199,7 +209,7 @@ def _delimited(path: Path, reading: Reading) -> pa.Table:
                 limits.require("rows", lines - 1, f"the start of {path}")
                 plain.write(block)
         separator: dict[str, Any] = {"sep": reading.separator} if reading.separator else {}
-        with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as database:
+        with duckdb.connect(config={**_DUCKDB, "temp_directory": folder}) as database:
             database.execute("SET enable_progress_bar = false")
             relation = database.read_csv(
                 str(copy),
@@ -215,24 +225,42 @@ def _delimited(path: Path, reading: Reading) -> pa.Table:
                 **separator,
             )
             limits.require("columns", len(relation.columns), str(path))
-            return pa.table(relation)
+            batches = [_trimmed(batch) for batch in pa.RecordBatchReader.from_stream(relation)]
+            return pa.concat_tables(batches) if batches else pa.table({})
+
+
+def _trimmed(grid: pa.RecordBatch) -> pa.Table:
+    """Cells without the spaces around them, and null where nothing is left."""
+    columns = []
+    for cells in map(pc.utf8_trim_whitespace, grid.columns):
+        empty = pc.equal(pc.binary_length(cells), 0)
+        # A copy, because a trimmed array shares a buffer with its source and would keep all of it alive.
+        columns.append(pc.if_else(empty, None, cells) if pc.any(empty).as_py() else pa.concat_arrays([cells]))
+    return pa.table(columns, grid.column_names)
+
+
+def _top(grid: pa.Table) -> list[list[str]]:
+    return [[(cell or "").strip() for cell in row.values()] for row in grid[:_PREAMBLE_ROWS].to_pylist()]
+
+
+def _names_found(rows: list[list[str]], expected: Collection[str]) -> list[int]:
+    wanted = {loose(name) for name in expected}
+    return [len(wanted & {loose(cell) for cell in row}) for row in rows]
 
 
 def _below_header(grid: pa.Table, expected: Collection[str]) -> pd.DataFrame:
     """Name the columns of a grid of text. Rows above the header and empty rows hold no data."""
     if not grid.num_rows:
         return pd.DataFrame()
-    top = [[(cell or "").strip() for cell in row.values()] for row in grid[:_PREAMBLE_ROWS].to_pylist()]
-    wanted = {loose(name) for name in expected}
-    known = [len(wanted & {loose(cell) for cell in row}) for row in top]
+    top = _top(grid)
+    known = _names_found(top, expected)
     filled = [sum(map(bool, row)) for row in top]
     wide = [count > max(filled) / 2 for count in filled]
     at = int(np.argmax(known if max(known) else wide))
 
     columns, stray = {}, []
     for position, (name, cells) in enumerate(zip(top[at], grid[at + 1 :].columns, strict=True)):
-        cells = pc.utf8_trim_whitespace(cells)
-        column = pd.Series(pd.arrays.ArrowExtensionArray(pc.if_else(pc.equal(cells, ""), None, cells)))
+        column = pd.Series(pd.arrays.ArrowExtensionArray(cells))
         if name or (position == 0 and column.notna().any()):
             columns[position] = column.rename(name or "row_label")
         else:

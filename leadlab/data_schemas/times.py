@@ -1,7 +1,7 @@
 """Dates and times as people write them, and the local clock."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date, datetime, timedelta, timezone, tzinfo
+from datetime import date, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -182,24 +182,20 @@ def on_local_clock(times: pd.Series, zone: tzinfo | None, reading: Reading) -> P
 
 
 def intervention_dates(dates: Dates) -> tuple[pd.Timestamp, ...]:
-    """One date or several. Text must be year-first, which cannot be misread."""
+    """One date or several, in any form that can be read in only one way."""
     if dates is None:
         return ()
     given = [dates] if isinstance(dates, str) or not isinstance(dates, Iterable) else list(dates)
     limits.require("interventions", len(given))
     parsed = []
     for each in given:
-        try:
-            stamp = pd.Timestamp(
-                each if isinstance(each, date | np.datetime64) else datetime.fromisoformat(each)
-            )
-            if not 1900 < stamp.year < 2200:
-                raise ValueError(stamp)
-            parsed.append(stamp.as_unit("us"))
-        except (ValueError, TypeError, AttributeError):
+        ((times, defects),) = read_times({"date": pd.Series([str(each)])}, Reading()).values()
+        if defects or not 1900 < times[0].year < 2200:
             raise InputError(
-                f"The intervention {each!r} is not a date. Write it like 2022-03-21 or 2022-03-21 14:30."
-            ) from None
+                f"The intervention {each!r} is not a date that can be read in only one way. "
+                "Write it like 2022-03-21 or 2022-03-21 14:30."
+            )
+        parsed.append(times[0])
     if len(set(parsed)) < len(parsed):
         raise InputError("An intervention date is given twice. Give each once.")
     return tuple(parsed)

@@ -31,11 +31,13 @@ class MarketSource:
     """What a task needs to get one market. A path is read by whichever machine runs the task."""
 
     name: str
-    content: LeadLog | Path | MarketFit
+    content: Market | LeadLog | Path | MarketFit
 
     def market(self, study: Study) -> Market:
         if isinstance(self.content, MarketFit):
             return self.content.market
+        if isinstance(self.content, Market):
+            return self.content
         log = self.content
         if isinstance(log, Path):
             # The intervention is checked against the whole log, since this market may not span it.
@@ -86,6 +88,8 @@ def open_sources(study: Study) -> Sources:
         log = checked_log(study)
         _require_answerable(study, log)
         markets = tuple(MarketSource(name, log.only(name)) for name in _chosen(study, list(log.markets)))
+        if len(markets) == 1:  # arranged now, so that the log's memory is free during the fit
+            markets = (replace(markets[0], content=markets[0].market(study)),)
         sources = Sources(markets, log.digest, "hired" in log.frame, {}, study.simulated)
     return sources
 

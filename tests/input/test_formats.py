@@ -182,6 +182,29 @@ def test_a_mark_that_reads_both_ways_needs_decimal(tmp_path):
     assert ll.read_log(path, decimal=",").frame["price"].tolist() == prices.tolist()
 
 
+def test_a_sheet_of_notes_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
+        pd.DataFrame({"About": ["price"]}).to_excel(book, sheet_name="Read me", index=False)
+        LOG.to_excel(book, sheet_name="views", index=False)
+    assert_reads_as_clean(tmp_path / "log.xlsx")
+
+
+def test_a_measurement_with_units_does_not_become_a_factor(tmp_path):
+    extra = {
+        "distance": LOG["lead_id"].map("{} km".format),
+        "band": LOG["purchased"].map({0: "1-5", 1: "6+"}),
+    }
+    log = ll.read_log(written(tmp_path, csv_of(LOG.assign(**extra))))
+    assert list(log.require(["band"]).frame["band"].cat.categories) == ["1-5", "6+"]
+    with pytest.raises(InputError, match="`distance`: text that is not a number"):
+        log.require(["distance"])
+
+
+@pytest.mark.parametrize("date", ["2022/03/13", "13/03/2022", "13 Mar 2022", np.datetime64("2022-03-13")])
+def test_interventions_in_any_clear_form(date):
+    assert ll.read_log(LOG).market(intervention=date).interventions == (pd.Timestamp("2022-03-13"),)
+
+
 def test_a_workbook_with_several_sheets_needs_sheet(tmp_path):
     with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
         LOG.head(5).to_excel(book, sheet_name="sample", index=False)
