@@ -24,6 +24,7 @@ METHODS = {
     "MLSGD, stable": partial(learning.MLSGD, steps="stable"),
 }
 SEEDS = range(1_000, 1_020)
+REFERENCE_SPLINE = 0.0012
 
 
 def _errors(problems: list, **settings) -> dict[str, float]:
@@ -72,6 +73,10 @@ def accuracy(sheet: Sheet, quick: bool) -> None:
         rmse = table.loc[name, "Tecator RMSE"]
         sheet.goal(f"{name}: error falls with n; largest ratio to the size before", rise, rise < 1)
         sheet.goal(f"{name}: at most 1.5 times the spline's error at n = 3,000", ratio, ratio <= 1.5)
+        other = sine.loc[name, 3000] / REFERENCE_SPLINE
+        sheet.goal(
+            f"{name}: the same against an independent spline's {REFERENCE_SPLINE}", other, other <= 1.5
+        )
         sheet.goal(f"{name}: Tecator test RMSE below 2.78", rmse, rmse < 2.78)
 
 

@@ -139,6 +139,11 @@ def deconvolve(args: Namespace) -> None:
         raise InputError(f"`{args.at}` has only one value. Readings must be taken at several positions.")
     grid = np.linspace(values[:, 0].min(), values[:, 0].max(), args.points)
     response = learning.step_response if args.kernel == "step" else learning.GaussianBlur(args.width)
+    if args.width is not None and 0 < args.width < grid[1] - grid[0]:
+        raise InputError(
+            f"The grid's spacing, {grid[1] - grid[0]:.3g}, is wider than the blur. "
+            f"Set --points to at least {np.ptp(grid) / args.width + 2:.0f}."
+        )
     model = _estimator(args.method, grid=grid, kernel=learning.Convolution(response))
     with step("Fitting the function"):
         fit = fit_and_check(model, values[:, :1], values[:, 1])

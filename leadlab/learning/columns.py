@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Floats
-from leadlab.data_schemas.checks import covariate_defects
 from leadlab.data_schemas.defects import in_rows, refuse
 from leadlab.data_schemas.sources import Source
 from leadlab.data_schemas.tables import read_table
@@ -23,7 +22,13 @@ def read_complete(
     if table.empty:
         raise InputError("The table has no rows. Check the export.")
     table.index = pd.RangeIndex(1, len(table) + 1)
-    refuse(covariate_defects(table, needs))
+    gaps = table[needs].isna() | table[needs].isin([np.inf, -np.inf])
+    remedy = "Fill them in or remove them. No row is dropped for you."
+    refuse(
+        each
+        for name in needs
+        for each in in_rows(gaps[name], table[name], "a missing or infinite value", remedy)
+    )
     return table
 
 
@@ -35,4 +40,13 @@ def numeric(table: pd.DataFrame, columns: Sequence[str]) -> Floats:
         if table[name].dtype.kind not in "biuf"
         for defect in in_rows(words, table[name], "text or a date", "This column must hold numbers.")
     )
-    return table[list(columns)].to_numpy(np.float64)
+    values = table[list(columns)].to_numpy(np.float64)
+    totals = values[:-1].sum(axis=0)
+    # Totals of several rows in several columns do not match by chance.
+    if (
+        ((values[:-1] != 0).sum(axis=0) > 2).sum() > 1
+        and totals.any()
+        and np.allclose(values[-1], totals, atol=0)
+    ):
+        raise InputError(f"Row {len(values):,} is the total of the rows above it. Remove it.")
+    return values

@@ -109,7 +109,7 @@ def curves_verdict(fit: "CurveFit", target: str) -> tuple[str, str]:
 
 def curves_page(fit: "CurveFit", target: str, notes: Sequence[str]) -> str:
     model = fit.model
-    outcome = f"The log odds that {target} is {model.classes_[1]}" if model.loss == "logistic" else target
+    outcome = f"The log odds of {target} = {model.classes_[1]}" if model.loss == "logistic" else target
     weighted = "the curve" if model.kernel is None else "the kernel"
     figure = line_chart({"Effect": (model.grid_, model.coef_)}, "Position", "Effect")
     return _report(
@@ -119,7 +119,8 @@ def curves_page(fit: "CurveFit", target: str, notes: Sequence[str]) -> str:
         page.section(
             "The function",
             page.paragraph(
-                f"{outcome} = {number(model.intercept_)} + the integral of {weighted} times this function. "
+                f"{outcome} is modelled as {number(model.intercept_)} plus the integral of {weighted} times "
+                "this function. "
                 "Good predictions do not prove its shape: the data say little about fine detail."
             ),
             page.chart(figure, "Effect by position"),

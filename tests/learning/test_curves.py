@@ -126,6 +126,13 @@ def test_deconvolution_beats_guessing_zero():
     assert error(SGDSIP(kernel=learning.Convolution(learning.step_response)), problems) < 0.05
 
 
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_the_intercept_can_be_left_out(model, sines):
+    fitted = copy.copy(model).set_params(fit_intercept=False).fit(sines[0].X, sines[0].y)
+    assert fitted.intercept_ == 0
+    assert sines[0].error(fitted.coef_) < 0.01
+
+
 def test_own_kernel():
     rng = np.random.default_rng(0)
     grid, ends = np.linspace(0, 1, 80), np.sort(rng.random((2000, 2)), axis=1)

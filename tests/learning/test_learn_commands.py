@@ -128,9 +128,9 @@ def test_a_targeted_period_is_called_out(learn):
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
-        ("profit", None, "missing value"),
+        ("profit", None, "missing or infinite"),
         ("profit", "much", "row 3"),
-        ("offer", "gift", "none of none, discount"),
+        ("offer", "gift", "not ranked"),
     ],
 )
 def test_bad_rows_are_named_and_nothing_is_written(column, value, message, learn, tmp_path):
@@ -139,6 +139,23 @@ def test_bad_rows_are_named_and_nothing_is_written(column, value, message, learn
     trial.to_csv("data.csv", index=False)
     assert message in learn(POLICY, status=1)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_row_of_totals_is_refused(learn):
+    table = pd.DataFrame(learning.activity_curves(30).X).add_prefix("day_").assign(y=range(30))
+    pd.concat([table, table.sum().to_frame().T]).to_csv("data.csv", index=False)
+    assert "Row 31 is the total" in learn("curves data.csv --curve day_ --target y --out out", status=1)
+
+
+def test_a_blur_is_undone(learn):
+    at = np.linspace(-6, 6, 400)
+    blurred = learning.GaussianBlur(np.hypot(0.6, 0.8))(at) + np.random.default_rng(0).normal(0, 0.002, 400)
+    pd.DataFrame({"at": at, "y": blurred}).to_csv("data.csv", index=False)
+    command = "deconvolve data.csv --at at --target y --kernel gaussian --width 0.6 --out out"
+    assert "wider than the blur" in learn(command + " --points 10", status=1)
+    learn(command)
+    found = pd.read_csv("out/function.csv")
+    np.testing.assert_allclose(found["effect"], learning.GaussianBlur(0.8)(found["position"]), atol=0.02)
 
 
 def test_the_input_is_never_overwritten(learn, tmp_path):

@@ -47,7 +47,9 @@ def fit_trial(
     table = read_complete(source, [*context, reward], [action], **reading)
     names = pd.Index([str(name) for name in agent_rewards], name="action")
     actions = names.get_indexer(pd.Index(table[action].astype(str)))
-    refuse(in_rows(actions < 0, table[action], f"none of {', '.join(names)}", "Rank every action."))
+    refuse(
+        in_rows(actions < 0, table[action], "an action that is not ranked", f"Ranked: {', '.join(names)}.")
+    )
     if len(unseen := names.difference(table[action].astype(str).unique().tolist())):
         raise InputError(f"No row has the action {unseen[0]!r}. Rank only those in `{action}`.")
     contexts, rewards = numeric(table, context), numeric(table, [reward])[:, 0]

@@ -93,7 +93,7 @@ class LinearProgram:
                 f"The program has no cheapest action: {result.message} "
                 "Check that its constraints can be met and that they bound every variable."
             )
-        return np.where(self._integer, np.round(result.x), result.x)
+        return np.asarray(np.where(self._integer, np.round(result.x), result.x))
 
     def __call__(self, cost: ArrayLike) -> Floats:
         return np.asarray(self.decide(cost) @ self.features)

@@ -18,7 +18,7 @@ from leadlab.arrays import Floats
 from leadlab.errors import InputError, LeadlabError, unknown
 from leadlab.learning.checks import finite, positive, whole
 from leadlab.learning.curves.first_order import FirstOrder, StepSettings
-from leadlab.learning.curves.grid import Kernel, checked_grid, quadrature
+from leadlab.learning.curves.grid import Convolution, GaussianBlur, Kernel, checked_grid, quadrature
 from leadlab.learning.curves.learners import SplineLearner, TreeLearner
 from leadlab.learning.curves.second_order import SecondOrder
 from leadlab.learning.curves.smoothing import CrossValidatedSpline, Evidence
@@ -45,11 +45,19 @@ class InverseProblem(BaseEstimator):  # type: ignore[misc]
 
     Without a `kernel`, a row of X is a curve Phi(x, .) on `grid`. With one, `kernel(X, grid)` gives those
     rows. After a fit, `coef_` is f on `grid_`.
+
+    By default there is an intercept, except under a `GaussianBlur`, where it mimics the level of f.
     """
 
     loss: Loss
     grid: ArrayLike | None
     kernel: Kernel | None
+    fit_intercept: bool | None
+
+    @property
+    def _centred(self) -> bool:
+        blurred = isinstance(self.kernel, Convolution) and isinstance(self.kernel.response, GaussianBlur)
+        return not blurred if self.fit_intercept is None else bool(self.fit_intercept)
 
     def _start(self, samples: Samples, y: Floats) -> StepRule:
         raise NotImplementedError
@@ -161,6 +169,7 @@ class SGDSIP(InverseProblem):
         *,
         grid: ArrayLike | None = None,
         kernel: Kernel | None = None,
+        fit_intercept: bool | None = None,
         steps: Steps = "adaptive",
         rate: float | None = None,
         passes: int = 1,
@@ -169,6 +178,7 @@ class SGDSIP(InverseProblem):
         self.loss = loss
         self.grid = grid
         self.kernel = kernel
+        self.fit_intercept = fit_intercept
         self.steps = steps
         self.rate = rate
         self.passes = passes
@@ -186,7 +196,7 @@ class SGDSIP(InverseProblem):
             if self.rate is not None or self.passes != 1:
                 raise InputError("Adaptive steps have no rate or passes. Set steps='stable' or 'paper' too.")
             return SecondOrder.start(
-                samples, y, Evidence.on(samples.grid, degrees, leaves), _classifies(self)
+                samples, y, Evidence.on(samples.grid, degrees, leaves), _classifies(self), self._centred
             )
         learner: SplineLearner | TreeLearner | None = None
         if degrees is not None:
@@ -196,7 +206,9 @@ class SGDSIP(InverseProblem):
         paper = self.steps == "paper"
         rate = (1.0 if paper else self._STABLE_RATE) if self.rate is None else positive("rate", self.rate)
         seed = None if self.random_state is None else whole("random_state", self.random_state, 0)
-        settings = StepSettings(_classifies(self), paper, rate, whole("passes", self.passes), seed, learner)
+        settings = StepSettings(
+            _classifies(self), self._centred, paper, rate, whole("passes", self.passes), seed, learner
+        )
         return FirstOrder.start(samples, y, settings)
 
 
@@ -214,13 +226,21 @@ class MLSGD(SGDSIP):
         leaves: int = 30,
         grid: ArrayLike | None = None,
         kernel: Kernel | None = None,
+        fit_intercept: bool | None = None,
         steps: Steps = "adaptive",
         rate: float | None = None,
         passes: int = 1,
         random_state: int | None = 0,
     ) -> None:
         super().__init__(
-            loss, grid=grid, kernel=kernel, steps=steps, rate=rate, passes=passes, random_state=random_state
+            loss,
+            grid=grid,
+            kernel=kernel,
+            fit_intercept=fit_intercept,
+            steps=steps,
+            rate=rate,
+            passes=passes,
+            random_state=random_state,
         )
         self.learner = learner
         self.degrees = degrees
@@ -245,13 +265,15 @@ class PenalizedSpline(InverseProblem):
         splines: int = 20,
         grid: ArrayLike | None = None,
         kernel: Kernel | None = None,
+        fit_intercept: bool | None = None,
     ) -> None:
         self.loss = loss
         self.splines = splines
         self.grid = grid
         self.kernel = kernel
+        self.fit_intercept = fit_intercept
 
     def _start(self, samples: Samples, y: Floats) -> StepRule:
         require("spline degrees", whole("splines", self.splines, 4))
         smoother = CrossValidatedSpline.on(samples.grid, self.splines)
-        return SecondOrder.start(samples, y, smoother, _classifies(self))
+        return SecondOrder.start(samples, y, smoother, _classifies(self), self._centred)

@@ -16,6 +16,7 @@ from leadlab.learning.curves.stream import Samples
 @dataclass(frozen=True)
 class StepSettings:
     logistic: bool
+    centred: bool
     paper: bool
     rate: float
     passes: int
@@ -39,8 +40,8 @@ class FirstOrder:
     def start(cls, samples: Samples, y: Floats, settings: StepSettings) -> Self:
         share = (y.sum() + 0.5) / (len(y) + 1)
         level = np.log(share / (1 - share)) if settings.logistic else y.mean()
-        first = np.append(np.zeros(len(samples.grid)), level)
-        return cls(settings, quadrature(samples.grid), samples.centre(), first, first)
+        first = np.append(np.zeros(len(samples.grid)), level * settings.centred)
+        return cls(settings, quadrature(samples.grid), samples.centre() * settings.centred, first, first)
 
     @property
     def function(self) -> Floats:
@@ -75,7 +76,7 @@ class FirstOrder:
                 damping = 0.0 if settings.paper else 0.25 if settings.logistic else 1.0
                 _descend(
                     np.column_stack([rows * self.weights, np.ones(len(rows))]),
-                    np.column_stack([directions, np.full(len(rows), typical / 10)]),
+                    np.column_stack([directions, np.full(len(rows), settings.centred * typical / 10)]),
                     y[at], sizes, shares, damping, settings.logistic, iterate, average,
                 )  # fmt: skip
                 taken += len(rows)

@@ -22,10 +22,14 @@ _GROWTH = 1.02
 
 @dataclass(frozen=True)
 class SecondOrder:
-    """`moments` sums the weighted products of (centred row, 1, target) over every sample so far."""
+    """`moments` sums the weighted products of (centred row, 1, target) over every sample so far.
+
+    Unless `centred`, there is no intercept and nothing is centred.
+    """
 
     smoother: Smoother
     logistic: bool
+    centred: bool
     weights: Floats
     centre: Floats
     origin: float
@@ -37,16 +41,18 @@ class SecondOrder:
     smoothed_at: int = 0
 
     @classmethod
-    def start(cls, samples: Samples, y: Floats, smoother: Smoother, logistic: bool) -> Self:
+    def start(cls, samples: Samples, y: Floats, smoother: Smoother, logistic: bool, centred: bool) -> Self:
         size = len(samples.grid) if smoother.basis is None else smoother.basis.shape[1]
         moments = np.zeros((size + 2, size + 2))
         # A faint prior keeps the intercept finite while only one class has been seen.
         moments[size, size] = 0.01 if logistic else 0.0
         # Any point near the data stops the sums from cancelling; it need not be the mean.
-        centre = next(samples.blocks())[1].mean(axis=0)
-        origin = 0.0 if logistic else float(y.mean())
+        centre = next(samples.blocks())[1].mean(axis=0) * centred
+        origin = float(y.mean()) if centred and not logistic else 0.0
         weights = quadrature(samples.grid)
-        return cls(smoother, logistic, weights, centre, origin, moments, np.zeros(size), np.zeros((size, 1)))
+        return cls(
+            smoother, logistic, centred, weights, centre, origin, moments, np.zeros(size), np.zeros((size, 1))
+        )
 
     @property
     def function(self) -> Floats:
@@ -103,7 +109,7 @@ class SecondOrder:
         return products[: size + 2, : size + 2]
 
     def _stepped(self, moments: Floats, resmooth: bool) -> Self:
-        means = moments[-2] / moments[-2, -2]
+        means = moments[-2] / moments[-2, -2] * self.centred
         centred = moments - np.outer(moments[-2], means)
         loss = Quadratic(centred[:-2, :-2], centred[-1, :-2], centred[-1, -1], self.count, self.logistic)
         root = self.smoother.choose(loss) if resmooth else self.root

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy.special import softmax
 
 from leadlab.arrays import Floats
 from leadlab.learning.curves.grid import quadrature, roughness, spline_basis
@@ -12,6 +13,9 @@ from leadlab.learning.curves.learners import SplineLearner, TreeLearner
 # On a finer grid the function is estimated at this many points and interpolated.
 MOST_KNOTS = 256
 _VARIANCES = np.exp(np.arange(-6, 30, 0.25))
+_LENGTHS = (0.03, 0.06, 0.12, 0.24, 0.5)
+# Of the white, the exponential and the smooth priors. Weak data should not pick a rough one by chance.
+_LOG_ODDS = np.array([-2, -1, -1, 0, 0, 0, 0])
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ def _most_likely(loss: Quadratic, root: Floats) -> tuple[float, Floats]:
     """Scale a Gaussian prior's root to its largest marginal likelihood. Returns the log of that too."""
     values, slopes = _spectrum(loss, root)
     if not len(values):
-        return -np.inf, 0 * root
+        return 0.0, 0 * root
     variances = _VARIANCES[:, None] / values[-1]
     if loss.known_noise:
         # With separable classes the likelihood rises without end, so the scores' spread is bounded.
@@ -65,7 +69,7 @@ def _most_likely(loss: Quadratic, root: Floats) -> tuple[float, Floats]:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Picks, by marginal likelihood, among Gaussian priors that run from rough to very smooth."""
+    """Weighs, by marginal likelihood, Gaussian priors that run from white noise to very smooth."""
 
     basis: Floats | None
     roots: tuple[Floats, ...]
@@ -79,14 +83,18 @@ class Evidence:
             basis = np.column_stack([np.interp(grid, knots, peak) for peak in np.eye(len(knots))])
         gaps = np.abs(knots[:, None] - knots) / (np.ptp(knots) or 1.0)
         roots = [np.eye(len(knots)), np.linalg.cholesky(np.exp(-gaps / 0.3) + 1e-10 * np.eye(len(knots)))]
-        roots += [_factor(np.exp(-((gaps / length) ** 2) / 2)) for length in (0.03, 0.06, 0.12, 0.24, 0.5)]
+        roots += [_factor(np.exp(-((gaps / length) ** 2) / 2)) for length in _LENGTHS]
         if degrees is not None:
             spline = SplineLearner.on(knots, degrees)
             roots = [spline(root.T).T for root in roots]
         return cls(basis, tuple(roots), None if leaves is None else TreeLearner(quadrature(knots), leaves))
 
     def choose(self, loss: Quadratic) -> Floats:
-        root = max((_most_likely(loss, root) for root in self.roots), key=lambda pair: pair[0])[1]
+        evidence, roots = zip(*(_most_likely(loss, root) for root in self.roots), strict=True)
+        weights = softmax(np.array(evidence) + _LOG_ODDS)
+        root = np.hstack(
+            [np.sqrt(share) * each for share, each in zip(weights, roots, strict=True) if share > 0.02]
+        )
         if self.tree is None:
             return root
         # As in gradient boosting, the tree gives the leaves and a Newton step gives their values.
@@ -113,11 +121,12 @@ class CrossValidatedSpline:
         root = vectors / np.sqrt(np.maximum(values, values[2] / 1e3))
         values, slopes = _spectrum(loss, root)
         if not len(values):
-            return np.zeros_like(root)
+            return np.zeros(root.shape)
         variances = _VARIANCES[:, None] / values[-1]
         kept = values / (values + 1 / variances)
         left = np.maximum(loss.total - (slopes / values * kept * (2 - kept)).sum(axis=1), 0.0)
-        used = kept.sum(axis=1) + 1
+        # Plain GCV now and then undersmooths badly, so each degree of freedom counts as 1.4.
+        used = 1.4 * kept.sum(axis=1) + 1
         score = left + 2 * used if loss.known_noise else left / np.maximum(loss.count - used, 1e-9) ** 2
         scaled: Floats = root * np.sqrt(variances[score.argmin(), 0])
         return scaled

@@ -87,7 +87,9 @@ def fit_and_check(model: InverseProblem, X: Floats, y: NDArray[Any]) -> CurveFit
         raise InputError(f"There are {fewest} rows {what}. Checking the fit needs at least {FOLDS}.")
     rivals = {
         type(model).__name__: model,
-        "PenalizedSpline": PenalizedSpline(model.loss, grid=model.grid, kernel=model.kernel),
+        "PenalizedSpline": PenalizedSpline(
+            model.loss, grid=model.grid, kernel=model.kernel, fit_intercept=model.fit_intercept
+        ),
         CONSTANT: DummyClassifier() if logistic else DummyRegressor(),
     }
     # Folds are cut from a fixed order of the rows, so the order of the file does not matter.
