@@ -176,10 +176,6 @@ def _newton_step(problem: Problem, solution: Solution, free: Ints) -> Floats:
     score[: len(problem.names)] = problem.residuals(solution.fitted) @ problem.x
     score[_positions(problem, sorted(_lognormal(problem)))] = 0
     score = score if solution.score is None else solution.score
-    if (
-        "more_draws_shift" in solution.diagnostics
-    ):  # its fitted values come from other draws than its likelihood
-        score = solution.scores(None).sum(axis=0)
     return np.asarray(inverse_information(problem, solution, free) @ score[free])
 
 

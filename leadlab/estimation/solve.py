@@ -31,10 +31,8 @@ def solve(problem: Problem, options: MixedOptions) -> Solution:
     try:
         if needs_sampler(problem):
             return _sample(problem, options)
-        # Only a logit that is solved in full shows separation, so it is run even where it is not the answer.
-        plain = solve_logit(problem)
         if not problem.blocks:
-            return plain
+            return solve_logit(problem)
         from leadlab.estimation.mixed.solver import solve_mixed
 
         return solve_mixed(problem, options)

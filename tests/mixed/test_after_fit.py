@@ -18,6 +18,13 @@ MODELS = {
     "cross-section": {"random": {"size": "uniform"}},
     "intercept": {"effects": "person"},
     "crossed": {"effects": ["person", "item"]},
+    "everything": {"random": {"size": "normal"}, "panel": "person", "effects": "item", "absorb": "store"},
+    "mixed control": {
+        "random": {"size": "normal"},
+        "panel": "person",
+        "endogenous": "price",
+        "instruments": "cost",
+    },
     "control": {"endogenous": "price", "instruments": "cost"},
 }
 
@@ -213,6 +220,16 @@ def test_a_small_price_rise_costs_what_is_bought(model, formula):
     fit, frame = fitted(model, formula), shoppers()
     loss = fit.consumer_surplus(frame.assign(price=frame["price"] + 1e-4), frame, level=None)
     assert_allclose(loss.loc["total", "estimate"], -1e-4 * fit.fitted.sum(), rtol=1e-3)
+
+
+def test_rows_that_are_their_own_sets_stay_paired_with_the_baseline():
+    frame = shoppers()
+    fit = ll.fit_choice(
+        frame, "chosen ~ price + size", outside=True, random={"price": "-lognormal"}, panel="person"
+    )
+    dearer = frame.assign(price=frame["price"] + frame["income"] * (frame["brand"] == "a"))
+    change = fit.consumer_surplus(dearer, frame)["estimate"]
+    assert_allclose(change, fit.consumer_surplus(dearer)["estimate"] - fit.consumer_surplus()["estimate"])
 
 
 def test_a_price_coefficient_that_can_be_zero_is_averaged():

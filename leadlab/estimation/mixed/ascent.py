@@ -64,8 +64,8 @@ class Ascent:
             elif not gain > 0.2 * expected:
                 radius = float(np.linalg.norm(move)) / 3
         raise ConvergenceError(
-            f"After {_MOST_STEPS} Newton steps the mixed logit is {distance:.2g} standard errors from its maximum, "
-            f"mostly in {self.involved(vectors @ newton)}. Use more draws, or fewer random coefficients."
+            f"After {_MOST_STEPS} Newton steps the mixed logit is {distance:.2g} standard errors from its "
+            f"maximum, mostly in {self.involved(vectors @ newton)}. Use more draws, or fewer random terms."
         )
 
     def involved(self, direction: Floats) -> str:
@@ -81,8 +81,8 @@ class Ascent:
         size = theta[self.free] * self.units
         if np.abs(size).max() > _RUNAWAY:
             raise IdentificationError(
-                f"No finite estimate exists for {self.involved(size)}: the fit keeps improving as they grow, so "
-                "tastes alone would explain every choice. Make fewer terms random, or name the panel."
+                f"No finite estimate exists for {self.involved(size)}: the fit keeps improving as they "
+                "grow, as if tastes alone explained every choice. Make fewer terms random, or name the panel."
             )
 
 

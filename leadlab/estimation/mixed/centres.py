@@ -1,6 +1,7 @@
-"""Nodes moved to where each person's posterior is. Long panels leave it far narrower than the population's."""
+"""Nodes moved to each person's posterior, which a long panel leaves far narrower than the population."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,18 +14,45 @@ from leadlab.threads import spread
 
 _TAILS = 0.04  # z becomes z + _TAILS z^3, because a posterior can fall much more slowly on one side
 _CLOSE = 1e-3  # squared distance to the mode, in posterior standard deviations
+_LEAST_SPREAD = 0.05  # a few heavy nodes can hide a posterior's width
 _MOST_STEPS = 60
 _PIECE = 2**15  # rivals
 
 
 @dataclass(frozen=True, eq=False)
 class Centres:
+    """The normal at each posterior's mode, and a correction for skew that stays valid as the mode moves."""
+
     modes: Floats  # persons by dimensions
     roots: Floats  # lower Cholesky factors of the curvature there
+    # Where y = root'(u - mode) is not standard normal: its mean, and the Cholesky factor of its precision.
+    skew: tuple[Floats, Floats] | None = None
+
+    @cached_property
+    def _normals(self) -> tuple[Floats, Floats]:
+        if self.skew is None:
+            return self.modes, self.roots
+        lean = np.linalg.solve(self.roots.swapaxes(1, 2), self.skew[0][..., None])[..., 0]
+        return self.modes + lean, self.roots @ self.skew[1]
 
     def place(self, first: int, u: Floats, log_weights: Floats) -> None:
         """Move standard normal nodes in place, and weight them so that they give the same integral."""
-        _place(self.modes[first:], self.roots[first:], u, log_weights)
+        means, roots = self._normals
+        _place(means[first:], roots[first:], u, log_weights)
+
+    def matching(self, means: Floats, covariances: Floats) -> "Centres":
+        """Corrected to these posterior moments of u."""
+        lean = np.einsum("nd,nde->ne", means - self.modes, self.roots)
+        spreads = self.roots.swapaxes(1, 2) @ covariances @ self.roots + _LEAST_SPREAD * np.eye(
+            means.shape[1]
+        )
+        return replace(self, skew=(lean, np.linalg.cholesky(np.linalg.inv(spreads))))
+
+    def mirrored(self, flips: Floats) -> "Centres":
+        """For u times `flips`."""
+        both = np.outer(flips, flips)
+        skew = self.skew and (self.skew[0] * flips, self.skew[1] * both)
+        return Centres(self.modes * flips, self.roots * both, skew)
 
 
 def find_centres(persons: Persons, theta: Floats, previous: Centres | None) -> Centres:
@@ -38,7 +66,7 @@ def find_centres(persons: Persons, theta: Floats, previous: Centres | None) -> C
             lambda who: _climb(persons, theta, base, who, modes, roots),
             np.split(np.arange(persons.size), cuts),
         )
-    return Centres(modes, roots)
+    return Centres(modes, roots, previous.skew if previous else None)
 
 
 def _climb(persons: Persons, theta: Floats, base: Floats, who: Ints, modes: Floats, roots: Floats) -> None:

@@ -20,6 +20,7 @@ from leadlab.estimation.mixed.tastes import LARGEST_LOG
 
 _SAFE = 1e150  # the product of two such numbers is finite
 _LOG_SAFE = 300.0
+unsigned = np.uint64  # an index that numba need not test for being negative
 
 
 @kernel
@@ -45,10 +46,11 @@ def integrate(
 ) -> None:
     """Integrate over t (persons by dimensions by nodes) for the persons of `set_starts`. See `Persons`.
 
-    `mass` comes in as the nodes' log weights and leaves as their posterior weights. Unless it is empty, `hessian`
-    gets the lower triangle of the weighted sum of E[h + g g'], where g and h are the derivatives in theta at one
-    node. Unless it is empty, `moments` gets the covariance of g with u and with u's squared deviation, then in its
-    last column the mean and variance of u.
+    With g and h the derivatives in theta at one node, and expectations over the posterior:
+    `mass` comes in as the nodes' log weights and leaves as their posterior weights. `scores` gets E[g].
+    `hessian`, unless empty, gets the lower triangle of the weighted sum over persons of E[h + g g'].
+    `moments`, unless empty, gets the covariance of g with u and with u's squared deviation, and in its last
+    column the mean and variance of u.
     """
     people, dim, tiles = t.shape[0], t.shape[1], t.shape[2] // WIDTH
     columns, parameters = z.shape[1], len(roles)
@@ -85,9 +87,9 @@ def integrate(
                 )
                 top = fill(0.0)
                 for j in range(rivals):
-                    v = fill(base[first + j])
+                    v = fill(base[unsigned(first + j)])
                     for d in range(dim):
-                        v += z[first + j, random[d]] * load(b, tile * dim + d)
+                        v += z[unsigned(first + j), unsigned(random[d])] * load(b, tile * dim + d)
                     store(p, j, v)
                     top = maximum(v, top)
                 denominator = fill(1.0)
@@ -112,13 +114,13 @@ def integrate(
                 for k in range(columns):
                     m = fill(0.0)
                     for j in range(rivals):
-                        m += z[first + j, k] * load(p, j)
+                        m += z[unsigned(first + j), k] * load(p, j)
                     store(mean_z, k, m)
                     store(g, tile * columns + k, load(g, tile * columns + k) - repeats * m)
                     for other in range(k + 1 if pairs else 0):
                         spread = m * load(mean_z, other)
                         for j in range(rivals):
-                            spread -= z[first + j, k] * z[first + j, other] * load(p, j)
+                            spread -= z[unsigned(first + j), k] * z[unsigned(first + j), other] * load(p, j)
                         store(h, slot, load(h, slot) + repeats * spread)
                         slot += 1
             value -= log(product)

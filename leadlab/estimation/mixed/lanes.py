@@ -24,6 +24,7 @@ WIDTH = 32
 
 _FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
+_FUSE = ("contract",)  # a product and a sum may become one instruction
 _BIAS = 2.0**52 + 1023  # added to a whole number, it leaves that number's exponent field in the low bits
 
 
@@ -54,7 +55,7 @@ def _define(operation: Any, instruction: str) -> None:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = (_splat(context, builder, *pair) for pair in zip(args, signature.args, strict=True))
-        return getattr(builder, instruction)(left, right)
+        return getattr(builder, instruction)(left, right, flags=_FUSE)
 
     type_callable(operation)(lambda context: typer)
     for kinds in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
@@ -134,7 +135,7 @@ def _all(value: float) -> Any:
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
     value = _all(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
-        value = builder.fadd(builder.fmul(value, x), _all(coefficient))
+        value = builder.fadd(builder.fmul(value, x, flags=_FUSE), _all(coefficient), flags=_FUSE)
     return value
 
 
@@ -145,7 +146,7 @@ def _exp(builder: Any, x: Any) -> Any:
         builder.module, ir.FunctionType(_FLOATS, [_FLOATS]), f"llvm.rint.v{WIDTH}f64"
     )
     n = builder.call(rint, [builder.fmul(x, _all(1 / math.log(2)))])
-    x = builder.fsub(x, builder.fmul(n, _all(math.log(2))))
+    x = builder.fsub(x, builder.fmul(n, _all(math.log(2)), flags=_FUSE), flags=_FUSE)
     biased = builder.bitcast(builder.fadd(n, _all(_BIAS)), _BITS)
     power = builder.bitcast(builder.shl(biased, _BITS([52] * WIDTH)), _FLOATS)
     return builder.fmul(_polynomial(builder, x, [1 / math.factorial(k) for k in range(12)]), power)

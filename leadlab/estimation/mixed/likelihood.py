@@ -1,6 +1,6 @@
 """The integrated log-likelihood under one rule, and each person's posterior."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -17,7 +17,7 @@ from leadlab.estimation.problem import GroupValues
 from leadlab.threads import spread
 
 _PIECE = 2**20  # rivals times nodes
-_MOST_KEPT, _FEWEST_KEPT, _KEPT_NUMBERS = 128, 16, 2**20  # posterior draws a person, and their budget
+_MOST_KEPT, _FEWEST_KEPT, _KEPT_NUMBERS = 128, 32, 2**20  # posterior draws a person, and their budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,7 @@ class Likelihood:
     persons: Persons
     rule: Rule
     centred: bool
+    matched: bool = False  # `posterior` returns centres that match its moments
 
     @cached_property
     def _pieces(self) -> list[tuple[int, int]]:
@@ -54,17 +55,22 @@ class Likelihood:
     def posterior(self, theta: Floats, centres: Centres | None, seed: int) -> tuple[Point, GroupValues]:
         """The value and the score, with each person's posterior of u."""
         people, dim = self.persons.size, len(self.persons.random)
-        kept = int(np.clip(_KEPT_NUMBERS // (people * dim), _FEWEST_KEPT, _MOST_KEPT))
+        most = _MOST_KEPT if self.persons.informative else _FEWEST_KEPT
+        kept = int(np.clip(_KEPT_NUMBERS // (people * dim), _FEWEST_KEPT, most))
         rng = np.random.default_rng(seed)
         sample = _Sample(
             np.empty((people, dim, 2, len(theta) + 1)),
             np.empty((people, kept, dim)),
+            np.empty((people * self.matched, dim, dim)),
             rng.random(people),
             seed,
         )
-        point = self._integrate(theta, find_centres(self.persons, theta, centres), sample)
+        centres = find_centres(self.persons, theta, centres)
+        point = self._integrate(theta, centres, sample)
         mean, variance = sample.moments[:, :, 0, -1].copy(), np.maximum(sample.moments[:, :, 1, -1:], 1e-300)
         response, stretch = sample.moments[:, :, 0, :-1].copy(), sample.moments[:, :, 1, :-1] / (2 * variance)
+        if self.matched:
+            point = replace(point, centres=centres.matching(mean, sample.covariances))
         return point, GroupValues(mean, sample.draws.swapaxes(0, 1), response, stretch)
 
     def _integrate(self, theta: Floats, centres: Centres | None, sample: "_Sample | None") -> Point:
@@ -82,11 +88,14 @@ class Likelihood:
             t = np.ascontiguousarray(tastes.shape(u.swapaxes(1, 2)).swapaxes(1, 2))
             hessian = np.zeros((0, 0) if sample else (len(theta), len(theta)))
             moments = sample.moments[own] if sample else np.empty((0, 0, 0, 0))
-            who = persons.set_starts[first:], persons.weights[own]
-            integrate(*rivals, *who, *link, t, mass, u, loglik[own], scores[own], hessian, moments)
+            model = *rivals, persons.set_starts[first:], persons.weights[own], *link
+            integrate(*model, t, mass, u, loglik[own], scores[own], hessian, moments)
             if sample:
                 shuffles = np.random.default_rng([sample.seed, first]).random(sample.draws[own].shape[:2])
                 _resample(u, mass, moments, sample.offsets[own], shuffles, sample.draws[own])
+                if self.matched:
+                    away = u - moments[:, :, 0, -1:]
+                    sample.covariances[own] = (away * mass[:, None]) @ away.swapaxes(1, 2)
             return hessian
 
         lower = np.sum(spread(work, self._pieces), axis=0)
@@ -99,6 +108,7 @@ class Likelihood:
 class _Sample:
     moments: Floats
     draws: Floats  # persons by draws by dimensions
+    covariances: Floats
     offsets: Floats
     seed: int
 
@@ -109,7 +119,7 @@ def _resample(
 ) -> None:
     """Evenly spaced picks among the nodes, shuffled, then given the posterior's exact mean and variance."""
     people, kept, dim = draws.shape
-    picks = np.zeros(kept, np.int64)
+    picks, each = np.zeros(kept, np.uint64), 1 / kept
     for n in range(people):
         node, reached = 0, mass[n, 0]
         for k in range(kept):
@@ -122,9 +132,9 @@ def _resample(
         for d in range(dim):
             mean, square = 0.0, 0.0
             for k in range(kept):
-                mean += u[n, d, picks[k]] / kept
+                mean += u[n, d, picks[k]] * each
             for k in range(kept):
-                square += (u[n, d, picks[k]] - mean) ** 2 / kept
+                square += (u[n, d, picks[k]] - mean) ** 2 * each
             scale = np.sqrt(max(moments[n, d, 1, -1], 0.0) / square) if square > 1e-20 else 1.0
             for k in range(kept):
                 draws[n, k, d] = moments[n, d, 0, -1] + scale * (u[n, d, picks[k]] - mean)

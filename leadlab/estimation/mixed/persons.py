@@ -39,7 +39,7 @@ class Persons:
 
     @cached_property
     def roles(self) -> Ints:
-        """For each entry of theta: its column of z, its dimension, and the t that it multiplies (-1 if none)."""
+        """By entry of theta: its column of z, its dimension, and the t that it multiplies (-1 if none)."""
         block = self.tastes.block
         dimension = {column: d for d, column in enumerate(block.columns)}
         own = [(column, dimension.get(column, -1), -1) for column in range(self.tastes.first)]

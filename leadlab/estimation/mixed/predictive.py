@@ -38,7 +38,7 @@ def moved(values: GroupValues, groups: Ints | slice, step: Floats | None) -> Flo
 
 
 def population(dim: int, count: int) -> Floats:
-    """Standard normals, draws by dimensions: exact quantiles, paired up in the order of the Halton sequence."""
+    """Standard normals, draws by dimensions: even quantiles, paired as the Halton sequence pairs them."""
     ranks = rules.halton(dim, count).nodes(0, 1)[0][0, :, :count].argsort(axis=1).argsort(axis=1)
     quantiles = ndtri((np.arange(count) + 0.5) / count)
     return np.asarray((quantiles / quantiles.std())[ranks.T])
@@ -78,7 +78,7 @@ class Predictive:
         """By block: pools of draws (draws by pools by dimensions) that new groups take in turn."""
         dims = [block.dim for block in self.problem.blocks]
         points = np.split(population(sum(dims), self.count), np.cumsum(dims)[:-1], axis=1)
-        pools = []
+        pools: list[Floats] = []
         for block, own in zip(self.problem.blocks, points, strict=True):
             # Groups that meet in a set need independent draws. Others can share theirs.
             codes = block.groups.codes
@@ -135,7 +135,8 @@ class Piece:
     def _coefficients(self) -> tuple[Floats, Ints]:
         """Draws of each random coefficient of each group present, and where each row finds its own."""
         whole, width = self.whole, padded(self.whole.count)
-        tables, slots = [np.empty((0, width))], [np.empty((self.starts[-1], 0), np.int64)]
+        tables: list[Floats] = [np.empty((0, width))]
+        slots = [np.empty((self.starts[-1], 0), np.int64)]
         for b, (tastes, values, known) in enumerate(
             zip(whole.tastes, whole.random, whole.known, strict=True)
         ):
@@ -155,7 +156,7 @@ class Piece:
         return np.ascontiguousarray(np.concatenate(tables)), np.hstack(slots).astype(np.int64, order="C")
 
     def _linear(self, x: Floats, level: Floats | None) -> Floats:
-        """x times the coefficients, rows by padded draws. Given a `level`, it and the random intercepts are added."""
+        """x times the coefficients, rows by padded draws. With a `level`, add it and random intercepts."""
         tastes = self.whole.tastes
         base = x @ fixed_part(tastes, self.theta, x.shape[1]) + (0.0 if level is None else level)
         parts = [each.covariates(x) * (level is not None or bool(each.block.columns)) for each in tastes]

@@ -1,4 +1,4 @@
-"""Nodes and weights for the integral over a person's standard normals. They are made when needed, not stored."""
+"""Nodes and weights for the integral over a person's standard normals, made when needed and not stored."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from leadlab.arrays import Floats, Ints
 from leadlab.compiled import inlined, kernel
 from leadlab.estimation.mixed.lanes import padded
 
-_DISCARDED = 100  # leading Halton points, as in Train's code, mlogit and xlogit
+_DISCARDED = 100  # leading Halton points, as in mlogit and xlogit
 _OCTAVES, _CELL_BITS = 40, 10
 _SMALLEST = 2.0**-_OCTAVES
 _FRACTION_BITS = 52 - _CELL_BITS
@@ -43,11 +43,21 @@ class Draws:
     periods: Ints  # how many of `points` each dimension has
     shifts: Floats  # persons by dimensions; empty if Halton
     size: int
+    skipped: int = 0  # blocks of the Halton sequence
 
     def nodes(self, first: int, last: int) -> tuple[Floats, Floats]:
         """Standard normals (persons by dimensions by padded size) and their log weights."""
         u = np.empty((last - first, len(self.points), padded(self.size)))
-        _normals(self.points, self.primes, self.periods, self.shifts, _quantiles(), first, self.size, u)
+        _normals(
+            self.points,
+            self.primes,
+            self.periods,
+            self.shifts,
+            _quantiles(),
+            first + self.skipped,
+            self.size,
+            u,
+        )
         log_weights = np.full((last - first, u.shape[2]), -math.log(self.size))
         log_weights[:, self.size :] = -np.inf
         return u, log_weights
@@ -77,8 +87,8 @@ def quadrature(dim: int, size: int) -> Quadrature:
     return Quadrature(points, log_weights, size)
 
 
-def halton(dim: int, size: int) -> Draws:
-    return Draws(*_halton_tables(dim), np.empty((0, dim)), size)
+def halton(dim: int, size: int, skipped: int = 0) -> Draws:
+    return Draws(*_halton_tables(dim), np.empty((0, dim)), size, skipped)
 
 
 def rotated(kind: str, dim: int, size: int, persons: int, seed: int) -> Draws:
@@ -114,7 +124,7 @@ def _halton_tables(dim: int) -> tuple[Floats, Ints, Ints]:
 
 @cache
 def _quantiles() -> Floats:
-    """Normal quantiles up to one half, indexed by a probability's leading bits. Interpolation errs by 1e-7."""
+    """Normal quantiles to one half, indexed by a probability's leading bits. Interpolation errs by 1e-7."""
     cells = _FIRST_CELL + np.arange(((_OCTAVES - 1) << _CELL_BITS) + 2, dtype=np.int64)
     return np.asarray(ndtri((cells << _FRACTION_BITS).view(np.float64)))
 

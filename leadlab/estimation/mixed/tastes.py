@@ -42,7 +42,7 @@ class Tastes:
     @cached_property
     def positions(self) -> Ints:
         """The positions in theta that move the coefficients: the columns' own, then `spreads`."""
-        return np.r_[np.array(self.block.columns, dtype=np.int64), self.spreads]
+        return np.array([*self.block.columns, *self.spreads], dtype=np.int64)
 
     def factor(self, theta: Floats) -> Floats:
         """L."""

@@ -9,8 +9,8 @@ from leadlab.arrays import Floats
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.mixed.predictive import moved
 from leadlab.estimation.mixed.tastes import tastes_of
-from leadlab.estimation.problem import GroupValues
 from leadlab.estimation.post.intervals import NUDGE, Uncertainty, std_errors
+from leadlab.estimation.problem import GroupValues
 
 if TYPE_CHECKING:
     from leadlab.estimation.results_choice import ChoiceFit
@@ -49,7 +49,7 @@ def group_effects(fit: "ChoiceFit", name: str | None, level: float | None) -> pd
 
 
 def _posterior(fit: "ChoiceFit", b: int, index: pd.Index, level: float | None) -> pd.DataFrame:
-    """Errors add the estimates' to the posterior's own. Intervals are normal before the link, so keep their sign."""
+    """Errors add the estimates' to the posterior's. Intervals are normal before the link, to keep signs."""
     tastes, values = tastes_of(fit.blocks, len(fit.columns))[b], fit.random[b]
     errors = Uncertainty.of(fit, level, fixed_effects=False)
     parts = []
@@ -59,12 +59,13 @@ def _posterior(fit: "ChoiceFit", b: int, index: pd.Index, level: float | None) -
         some = GroupValues(
             values.mean[own], values.mean[own] + away, values.response[own], values.stretch[own]
         )
-        means, variance = [], None
+        means: list[Floats] = []
         for step in (0 * fit.theta, *(NUDGE * errors.steps)):
             before = tastes.index(fit.theta + step, moved(some, slice(None), step))
             both = np.array([tastes.link(before)[0], before])
+            if not means:
+                variance = both.var(axis=1)
             means.append(both.mean(axis=1))
-            variance = both.var(axis=1) if variance is None else variance
         parts.append([*means[0], *np.sqrt(std_errors(np.array(means)) ** 2 + variance)])
     estimate, centre, error, width = np.concatenate(parts, axis=1)
     table = errors.frame(estimate.ravel(), error.ravel(), index)
@@ -76,7 +77,7 @@ def _posterior(fit: "ChoiceFit", b: int, index: pd.Index, level: float | None) -
 
 
 def _fixed(fit: "ChoiceFit", b: int, level: float | None) -> pd.DataFrame:
-    """Only sums of effects are identified, so each factor averages zero. The first keeps the level, if it matters."""
+    """Only sums are identified. Each factor averages zero, but the first holds the level if there is one."""
     errors = Uncertainty.of(fit, level)
     stacks: list[Floats] = []
     for k, values in enumerate(fit.absorbed):

@@ -79,7 +79,7 @@ def std_errors(stack: Floats) -> Floats:
 
 
 def _fixed_effect_errors(fit: "ChoiceFit") -> tuple[Floats, ...]:
-    """With B'B the effects' information, solve B'B e = B'z: for a basis z if levels are few, else random signs."""
+    """With B'B the effects' information, solve B'B e = B'z. z is a basis if levels are few, else random."""
     from scipy.sparse.linalg import LinearOperator, cg
 
     if fit.data is None:

@@ -59,7 +59,7 @@ class AfterFit:
     ) -> pd.DataFrame:
         """Of the demand for each level of `by`, when `column` rises in proportion for one level.
 
-        Without `by`: a row's own elasticity, its rivals', and that of total demand when every row's value rises.
+        Without `by`: a row's own elasticity, its rivals', and that of total demand when all rows rise.
         """
         scene = Scene.of(self._fit, data, population)
         return substitution.elasticities(scene, column, by, Uncertainty.of(self._fit, level))
@@ -74,7 +74,7 @@ class AfterFit:
         population: bool = False,
         level: float | None = 0.95,
     ) -> pd.DataFrame:
-        """Where the demand goes that one level of `by` loses when `column`, or else utility, changes a little.
+        """Where the demand goes that one level of `by` loses when `column`, or else its utility, changes.
 
         Without `by`: the parts of a row's loss that go to its rivals and to the outside option.
         """

@@ -66,7 +66,7 @@ def shares(scene: Scene, by: str, errors: Uncertainty) -> pd.DataFrame:
 
     def work(piece: Piece) -> Floats:
         expected = scene.weights(piece) * piece.probabilities.mean(axis=1)
-        return np.bincount(labels.codes[piece.rows], expected, labels.size)
+        return np.bincount(labels.codes[piece.rows], expected, labels.size).astype(float)
 
     stack = errors.totals(scene, work) / scene.design.problem.weights.sum()
     if scene.design.problem.outside:

@@ -32,7 +32,9 @@ class Scene:
     @classmethod
     def of(cls, fit: "ChoiceFit", data: Any = None, population: bool = False) -> "Scene":
         frame = fit.with_residuals(None if data is None else as_frame(data))
-        return cls(fit, frame, fit.design(frame), population, data is not None)
+        design = fit.design(frame)
+        design = design if fit.specification.situation else _in_frame_order(design)
+        return cls(fit, frame, design, population, data is not None)
 
     @cached_property
     def predictive(self) -> Predictive:
@@ -49,16 +51,16 @@ class Scene:
         for factor, fitted in zip(absorbed, fit.absorbed_factors, strict=True):
             if factor.size > fitted.size:
                 raise InputError(
-                    f"{factor.name!r} has {factor.size - fitted.size:,} levels that the fit never saw (first: "
-                    f"{first_few(factor.levels[fitted.size :])}), so their fixed effects are unknown. Remove those "
-                    "choice sets, or refit with the column under `effects`."
+                    f"{factor.name!r} has {factor.size - fitted.size:,} levels that the fit never saw "
+                    f"(first: {first_few(factor.levels[fitted.size :])}), so their fixed effects are "
+                    "unknown. Remove those choice sets, or refit with the column under `effects`."
                 )
         if absorbed and not problem.outside:
             levels = sum(values.mean[f.codes, 0] for f, values in zip(absorbed, fit.absorbed, strict=True))
             if (empty := np.isneginf(np.maximum.reduceat(levels, problem.starts[:-1]))).any():
                 raise InputError(
-                    f"{empty.sum():,} choice sets (first: {first_few(self.design.sets[empty])}) hold only levels "
-                    "that were never chosen in the fit, so nothing ranks their rows. Remove those sets."
+                    f"{empty.sum():,} choice sets (first: {first_few(self.design.sets[empty])}) hold only "
+                    "levels never chosen in the fit, so nothing ranks their rows. Remove those sets."
                 )
         random = [*(() if self.population else fit.random), *[None] * len(blocks)][: len(blocks)]
         return Predictive(replace(problem, blocks=blocks, absorbed=absorbed), fit.theta, random, fit.absorbed)
@@ -87,7 +89,7 @@ class Scene:
         )
 
     def derivative(self, column: str) -> Floats:
-        """Of the design in one data column, through every transform and interaction. Steps count for nothing."""
+        """Of the design in one data column, through every transform and interaction, ignoring steps."""
         if self.is_category(column):
             raise InputError(
                 f"{column!r} is a category, so it has no small changes. Compare predictions instead."
@@ -102,6 +104,24 @@ class Scene:
         if not slopes.any():
             raise InputError(f"Utility moves with {column!r} only in steps. Compare predictions instead.")
         return np.asarray(slopes)
+
+
+def _in_frame_order(design: Design) -> Design:
+    """Sets of one row are sorted by their content, which would pair a changed frame's rows wrongly."""
+    back, problem = np.argsort(design.order), design.problem
+
+    def restored(factor: Factor) -> Factor:
+        return replace(factor, codes=factor.codes[back])
+
+    problem = replace(
+        problem,
+        x=problem.x[back],
+        choice=np.where(problem.choice[back] < 0, -1, problem.starts[:-1]),
+        weights=problem.weights[back],
+        blocks=tuple(replace(block, groups=restored(block.groups)) for block in problem.blocks),
+        absorbed=tuple(map(restored, problem.absorbed)),
+    )
+    return replace(design, problem=problem, order=design.order[back], sets=design.sets[back])
 
 
 def _renumbered(here: Factor, fitted: Factor) -> Factor:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Floats, Ints
-from leadlab.compiled import kernel
+from leadlab.compiled import summing_kernel
 from leadlab.errors import InputError
 from leadlab.estimation.design_columns import numbers
 from leadlab.estimation.mixed.predictive import Piece
@@ -42,13 +42,13 @@ def diversion(scene: Scene, column: str | None, by: str | None, errors: Uncertai
     responses, _ = _label_responses(scene, change, labels, errors)
     ratios = _ratio(-responses, np.diagonal(responses, axis1=1, axis2=2)[:, :, None])
     index = pd.MultiIndex.from_product([labels.index[: labels.size], labels.index], names=["from", "to"])
-    others = ~np.eye(*responses.shape[1:], dtype=bool)
+    others = np.eye(labels.size, len(labels.index)) == 0
     return errors.table(ratios[:, others], index[others.ravel()])
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:
     """NaN where there is no demand to respond."""
-    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom != 0)
+    return np.asarray(np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom != 0))
 
 
 def _pushes(piece: Piece, change: Floats | None) -> Floats:
@@ -57,7 +57,7 @@ def _pushes(piece: Piece, change: Floats | None) -> Floats:
 
 
 def _row_responses(scene: Scene, change: Floats | None, errors: Uncertainty) -> Floats:
-    """Sums over rows moved one at a time: of the response of own, rival and outside demand, then of the first two."""
+    """Rows move one at a time. Sums of the own, rival and outside responses, then own and rival demand."""
 
     def work(piece: Piece) -> Floats:
         p, pushes = piece.probabilities, _pushes(piece, change)
@@ -90,7 +90,7 @@ def _label_responses(
     return stack[:, :-1], stack[:, -1]
 
 
-@kernel
+@summing_kernel
 def _respond(p: Floats, pushes: Floats, starts: Ints, weights: Floats, labels: Ints, result: Floats) -> None:
     """Add the responses to `result` (moved label by responding label), and the demand to its last row."""
     size, draws = result.shape[1], p.shape[1]

@@ -37,7 +37,7 @@ def willingness_to_pay(scene: Scene, attributes: Sequence[str], price: str, reac
     slopes = (gains - ratio[:, None] * cost) / money
     table = pd.DataFrame({"estimate": ratio}, pd.Index(list(changes), name="attribute"))
     if not np.isnan(reach):
-        # Fieller's interval holds the ratios w at which gain - w * money is within `reach` standard errors of zero.
+        # Fieller's interval: the w at which gain - w * money is within `reach` standard errors of zero.
         variance = np.einsum("ak,kl,al->a", slopes, covariance, slopes)
         clear = 1 - reach**2 * (cost @ covariance @ cost) / money**2
         lean = -(reach**2) * (slopes @ covariance @ cost) / money
@@ -72,16 +72,14 @@ def _changes(scene: Scene, name: str, weights: Floats) -> dict[str, Floats]:
 def _require_dislike(money: float, price: str) -> None:
     if not money > 0:
         raise InputError(
-            f"On average utility does not fall with {price!r} (its slope is {-money:.3g}), so it cannot be put in "
-            "money. Name the price column, or instrument it with `endogenous`."
+            f"On average utility does not fall with {price!r} (its slope is {-money:.3g}), so it cannot "
+            "be put in money. Name the price column, or instrument it with `endogenous`."
         )
 
 
 def consumer_surplus(scene: Scene, baseline: Scene | None, price: str, errors: Uncertainty) -> pd.DataFrame:
     scenes = [scene] if baseline is None else [scene, baseline]
-    if baseline is not None and not baseline.design.sets.sort_values().equals(
-        scene.design.sets.sort_values()
-    ):
+    if baseline is not None and not baseline.design.sets.equals(scene.design.sets):
         raise InputError(
             f"The data and the baseline hold different choice sets ({len(scene.design.sets):,} and "
             f"{len(baseline.design.sets):,}). Keep the same sets, and change their rows."
