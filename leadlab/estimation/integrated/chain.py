@@ -58,7 +58,7 @@ class Chain:
         # w is stale after a step that integrates it out, so those steps come last.
         self.order = sorted(
             range(len(model.blocks)),
-            key=lambda b: model.blocks[b].nested and not model.blocks[b].is_intercept,
+            key=lambda b: model.blocks[b].nested and model.blocks[b].cell_of_row is None,
         )
 
     def restart(self, theta: Floats, path: Path, burn: int) -> None:
@@ -94,7 +94,8 @@ class Chain:
                     self.rate
                     / (self.outside + np.add.reduceat(self.rate, problem.starts[:-1]))[problem.set_of_row]
                 )
-                tally.curvatures.append(self.path.curvature(self.theta, self.latent, totals[s], p))
+                draw = (self.theta, self.latent, totals[s])
+                tally.curvatures.append(self.path.curvature(*draw, p) + self.path.control(*draw))
             if (tally.sweeps + s) % self.keep_every == 0:
                 tally.draws.append(self.latent.astype(np.float32))
         if len(tally.draws) >= 2 * KEPT_DRAWS:
@@ -112,9 +113,11 @@ class Chain:
     def _sweep(self, adapt: bool = False) -> None:
         for b in self.order:
             block = self.model.blocks[b]
-            if block.is_intercept:
-                sd, u = self.theta[block.tastes.first], self.latent[block.part]
-                kernels.redraw_intercepts(block.codes, block.sold[:, 0], sd, u, self.rate, self.rng)
+            if block.cell_of_row is not None:
+                loadings, u = tuple(self.theta[block.tastes.spreads]), self.latent[block.part]
+                kernels.redraw_intercepts(
+                    block.cell_of_row, block.sold.ravel(), loadings, u, self.rate, self.rng
+                )
             else:
                 accepted = self._metropolis(b, block)
                 if adapt:

@@ -73,34 +73,39 @@ class Flow:
 class SkewedFlow(Flow):
     """An intercept with few sales has a very skewed posterior, which takes a quadratic flow.
 
-    The velocity is gain(distance) * response, plus own(distance) for the spread.
+    The velocity is gain(distance) * response, plus own(distance) times each loading's share of the curvature.
     """
 
-    gain: Floats  # powers by groups by 1
+    gain: Floats  # powers by groups
     own: Floats
+    shares: Floats  # groups by loadings
 
     def velocity(self, distance: Floats, response: Floats) -> Floats:
-        return self._combined(_value(self.gain, distance), _value(self.own, distance), response)
+        return self._combined(_value(self.gain, distance[:, 0]), _value(self.own, distance[:, 0]), response)
 
     def stretch(self, response: Floats) -> Floats:
         return self._combined(self.gain[1], self.own[1], response)
 
     def controls(self, distance: Floats, gradient: Floats) -> tuple[Floats, list[Floats]]:
-        gain, own = (
-            _value(each, distance) * gradient + _slope(each, distance) for each in (self.gain, self.own)
-        )
-        return gain, [own[..., 0]]
+        at = distance[..., 0]
+        gain, own = (_value(each, at) * gradient[..., 0] + _slope(each, at) for each in (self.gain, self.own))
+        return np.broadcast_to(gain[..., None], gradient.shape), [own * share for share in self.shares.T]
 
     def shear(self, distance: Floats, response: Floats) -> Floats:
-        slopes = self._combined(_slope(self.gain, distance), _slope(self.own, distance), response)[:, 0]
+        slopes = self._combined(
+            _slope(self.gain, distance[:, 0]), _slope(self.own, distance[:, 0]), response
+        )[:, 0]
         return np.asarray(slopes.T @ slopes)
 
     def drift(self, response: Floats) -> Floats:
-        return self.velocity(self.root[:, 0], response) / 2 + self.velocity(-self.root[:, 0], response) / 2
+        variance = self.root[:, 0, 0] ** 2
+        return self._combined(
+            self.gain[0] + variance * self.gain[2], self.own[0] + variance * self.own[2], response
+        )
 
     def _combined(self, gain: Floats, own: Floats, response: Floats) -> Floats:
-        combined = gain[..., None] * response
-        combined[..., self.block.tastes.first] += own
+        combined = gain[:, None, None] * response
+        combined[:, 0, self.block.tastes.spreads] += own[:, None] * self.shares
         return np.asarray(combined)
 
 
@@ -142,25 +147,29 @@ class Equivalent:
 
 
 def skewed_flow(
-    flow: Flow, sd: float, mean: Floats, total: Floats, own: Floats, expected: Floats, third: Floats
+    flow: Flow, loadings: Floats, mean: Floats, totals: Floats, cumulants: Floats
 ) -> tuple[SkewedFlow, Equivalent]:
-    """`expected`, `own` and `third` are the cumulants of each group's sales, and `total` its sales less the first."""
-    own, expected = np.maximum(own, 1e-12), np.maximum(expected, 1e-12)
+    """`cumulants` are the first three of each cell's sales, and `totals` its sales less the first."""
+    # A group's kinds of row are pooled into one, with the largest loading.
+    sd = loadings[np.argmax(np.abs(loadings))] or 1e-12
+    ratios = loadings / sd if len(loadings) > 1 else np.ones(1)
+    expected, variances = np.maximum(cumulants[:2], 1e-12)
+    own, third, total = variances @ ratios**2, cumulants[2] @ ratios**3, totals @ ratios
     skew = np.copysign(np.clip(np.abs(third / own), 0.05, 1.0), third)
-    curvature = own * np.clip(
-        (flow.block.sold[:, 0] - total) / expected, 0.25, 4.0
-    )  # `total` is the less noisy
+    correction = np.clip((flow.block.sold - totals) / expected, 0.25, 4.0)  # `totals` are the less noisy
+    curvature = (variances * correction) @ ratios**2
     system, tilted, pushed = np.zeros((len(mean), 3, 3)), np.zeros((len(mean), 3)), np.zeros((len(mean), 3))
-    _moments(sd, mean, total, curvature, skew, system, tilted, pushed)
+    _moments(sd, mean[:, 0].copy(), total, curvature, skew, system, tilted, pushed)
     gain, spread = np.linalg.solve(system, np.stack([tilted, pushed], axis=-1)).transpose(2, 1, 0)
     weights = tilted.T / tilted[:, 0]
     gain_level, spread_level = np.sum(gain * weights, axis=0), np.sum(spread * weights, axis=0)
-    gain /= gain_level
+    gain = np.ascontiguousarray(gain / gain_level)
     prior = own * np.maximum(1 / gain_level - sd**2, 1e-3 / curvature)
-    centre = mean + weights[1]
-    equivalent = Equivalent(prior, centre, spread_level * (prior + sd**2 * own) + sd * own * centre)
-    skewed = SkewedFlow(**vars(flow), gain=gain[..., None], own=(spread - spread_level * gain)[..., None])
-    return skewed, equivalent
+    centre, shares = mean.copy(), variances * ratios / own[:, None]
+    centre[:, 0] += weights[1]
+    extra = spread_level * (prior + sd**2 * own) + sd * own * centre[:, 0] - total
+    skewed = SkewedFlow(**vars(flow), gain=gain, own=spread - spread_level * gain, shares=shares)
+    return skewed, Equivalent(np.repeat(prior, len(loadings)), centre, totals + shares * extra[:, None])
 
 
 @kernel

@@ -42,33 +42,45 @@ def redraw_sets(
 
 @kernel
 def redraw_intercepts(
-    codes: Ints, sold: Floats, sd: float, u: Floats, rate: Floats, rng: np.random.Generator
+    cells: Ints, sold: Floats, loadings: tuple[float, ...], u: Floats, rate: Floats, rng: np.random.Generator
 ) -> None:
-    """Exact draws from exp(sold * sd * u - E * exp(sd * u) - u^2 / 2), by rejection under a tangent at the mode."""
-    exposure = np.zeros(len(u))
+    """Exact draws from exp(sum_k(sold_k * s_k * u - E_k * exp(s_k * u)) - u^2 / 2), with s the loadings.
+
+    A group's cells are adjacent, one for each kind of row k, and the first holds u. Rows of no kind point one
+    past the last cell. Draws are by rejection under a tangent at the mode.
+    """
+    kinds = len(loadings)
+    exposure, growth, further = np.zeros(len(u) + 1), np.empty(kinds), np.empty(kinds)
     for row in range(len(rate)):
-        exposure[codes[row]] += rate[row]
-    for g in range(len(u)):
-        mode, growth = u[g], 1.0
-        slope = sd * (sold[g] - exposure[g]) - mode
-        for _ in range(1_000):
+        exposure[cells[row]] += rate[row]
+    for g in range(0, len(u), kinds):
+        mode, close = u[g], False
+        for turn in range(1_000):
+            slope, curvature, steepest = -mode, 1.0, 0.0
+            for k in range(kinds):
+                growth[k] = np.exp(loadings[k] * (mode - u[g])) if turn else 1.0
+                slope += loadings[k] * (sold[g + k] - exposure[g + k] * growth[k])
+                curvature += loadings[k] ** 2 * exposure[g + k] * growth[k]
             # One step past "close enough" makes the draw forget the old value, so rounding errors die out.
-            last = not abs(slope) > 0.3
-            move = slope / (1.0 + sd * sd * exposure[g] * growth)
-            mode += move / max(1.0, sd * move)
-            growth = np.exp(sd * (mode - u[g]))
-            slope = sd * (sold[g] - exposure[g] * growth) - mode
-            if last:
+            if close:
                 break
+            close = not abs(slope) > 0.3
+            for k in range(kinds):
+                steepest = max(steepest, loadings[k] * slope)
+            mode += slope / max(curvature, steepest)
         while True:
-            shift = slope + rng.standard_normal()
-            further = np.exp(sd * shift)
-            # Written so that NaN ends the loop and surfaces in the scores.
-            if not exposure[g] * growth * (further - 1.0 - sd * shift) > rng.standard_exponential():
+            shift, cost = slope + rng.standard_normal(), 0.0
+            for k in range(kinds):
+                further[k] = np.exp(loadings[k] * shift)
+                cost += exposure[g + k] * growth[k] * (further[k] - 1.0 - loadings[k] * shift)
+            if not cost > rng.standard_exponential():  # NaN ends the loop too, and surfaces in the scores
                 break
-        u[g], exposure[g] = mode + shift, growth * further
+        u[g] = mode + shift
+        for k in range(kinds):
+            exposure[g + k] = growth[k] * further[k]
+    exposure[-1] = 1.0
     for row in range(len(rate)):
-        rate[row] *= exposure[codes[row]]
+        rate[row] *= exposure[cells[row]]
 
 
 @kernel
@@ -77,7 +89,7 @@ def utility_changes(codes: Ints, columns: Ints, x: Floats, changes: Floats, out:
         change = 0.0
         for d in range(len(columns)):
             change += x[row, columns[d]] * changes[codes[row], d]
-        out[row] = min(change, 300.0)
+        out[row] = change if abs(change) < 40.0 else np.nan  # refuses the trial, and its reverse alike
 
 
 @kernel

@@ -19,12 +19,22 @@ def latent_of(groups: Sequence[GroupValues]) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
+class SharedEffect(RandomBlock):
+    """One normal effect for each group, with a loading of its own on each kind of row. The columns mark the kinds."""
+
+    @property
+    def entries(self) -> list[tuple[int, int]]:
+        return [(i, 0) for i in range(self.dim)]
+
+
+@dataclass(frozen=True, eq=False)
 class Block:
     tastes: Tastes
     part: slice  # its cells
     codes: Ints
     sold: Floats  # groups by dim: the covariates summed over chosen rows
     nested: bool  # every set has one group
+    cell_of_row: Ints | None  # where a row has one cell, its group can be drawn exactly
 
     @property
     def is_intercept(self) -> bool:
@@ -54,7 +64,14 @@ class Model:
         for b, tastes in enumerate(tastes_of(problem.blocks, self.columns)):
             codes, part = tastes.block.groups.codes.astype(np.uint32), self.cells.part(b)
             nested = bool((codes == codes[problem.starts[:-1]][problem.set_of_row]).all())
-            blocks.append(Block(tastes, part, codes, sold[part].reshape(-1, tastes.block.dim), nested))
+            cell_of_row = None if tastes.block.columns else codes
+            if isinstance(tastes.block, SharedEffect):
+                kinds = problem.x[:, list(tastes.block.columns)]
+                cells = codes * tastes.block.dim + kinds.argmax(axis=1)
+                cell_of_row = np.where(kinds.any(axis=1), cells, part.stop - part.start).astype(np.uint32)
+            blocks.append(
+                Block(tastes, part, codes, sold[part].reshape(-1, tastes.block.dim), nested, cell_of_row)
+            )
         return tuple(blocks)
 
     @property

@@ -90,13 +90,20 @@ class Path:
             u, mean, response = block.of(latent), block.of(self.mean), block.rows_of(self.response)
             velocity = flow.velocity(u - mean, response)
             moves[block.part] = _coefficient_moves(block, theta, u, velocity)
-            by_index, by_u = gradients(block, theta, u, block.of(totals))
             curvature += _sum_of_products(velocity, velocity) + flow.shear(u - mean, response)
-            curvature -= _bend(block, theta, u, velocity, by_index)
-            # This has mean zero, and cancels the noise of the last term in groups with much data.
-            noise = np.einsum("ga,gai->gi", by_u, flow.give)
-            curvature += _bend(block, theta, mean, block.rows_of(self.drift), noise)
+            curvature -= _bend(block, theta, u, velocity, gradients(block, theta, u, block.of(totals))[0])
         return curvature + Curvature(model.problem, model.cells, p).gram(moves, model.columns)
+
+    def control(self, theta: Floats, latent: Floats, totals: Floats) -> Floats:
+        """A term with mean zero that cancels the curvature's noise in groups with much data."""
+        control = np.zeros((len(theta), len(theta)))
+        for flow in self.flows:
+            block = flow.block
+            noise = np.einsum(
+                "ga,gai->gi", gradients(block, theta, block.of(latent), block.of(totals))[1], flow.give
+            )
+            control += _bend(block, theta, block.of(self.mean), block.rows_of(self.drift), noise)
+        return control
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,15 +166,14 @@ def _diagonal(blocks: list[Floats]) -> sparse.csr_array:
 
 
 def _third_cumulant(problem: Problem, block: Block, p: Floats) -> Floats:
+    assert block.cell_of_row is not None
+    cells, weights = block.cell_of_row, problem.weights
     if block.nested:
-        codes, p, weights = (
-            block.codes[problem.starts[:-1]],
-            np.add.reduceat(p, problem.starts[:-1]),
-            problem.weights,
-        )
+        cells, p = cells[problem.starts[:-1]], np.add.reduceat(p, problem.starts[:-1])
     else:
-        codes, weights = block.codes, problem.weights[problem.set_of_row]
-    return np.bincount(codes, weights * p * (1 - p) * (1 - 2 * p), len(block.sold))
+        weights = weights[problem.set_of_row]
+    totals = np.bincount(cells, weights * p * (1 - p) * (1 - 2 * p), block.sold.size)
+    return totals[: block.sold.size].reshape(block.sold.shape)
 
 
 def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, tolerance: float) -> Path:
@@ -185,18 +191,12 @@ def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, t
             "ga,gai->gi", by_u, flow.give
         )
         u += np.clip(flow.newton_step(by_u), -1.5, 1.5)
-        if block.is_intercept:
-            expected = (block.sold - block.of(averages.totals))[:, 0]
-            flow, like = skewed_flow(
-                flow,
-                theta[block.tastes.first],
-                u[:, 0],
-                total[:, 0],
-                own[:, 0, 0],
-                expected,
-                _third_cumulant(model.problem, block, averages.p),
-            )
-            prior[block.part], u, total = like.prior, like.centre[:, None], like.total[:, None]
+        if block.cell_of_row is not None:
+            first = block.sold - block.of(averages.totals)
+            third = _third_cumulant(model.problem, block, averages.p)
+            cumulants = np.array([first, np.diagonal(own, axis1=1, axis2=2), third])
+            flow, like = skewed_flow(flow, theta[block.tastes.spreads], u, total, cumulants)
+            prior[block.part], u, total = like.prior, like.centre, like.total
         moves[block.part] = _coefficient_moves(block, theta, u, block.rows_of(start))
         for position, i, j in flow.entries:
             block.rows_of(right)[:, j, position] = total[:, i] * flow.slope[:, j]

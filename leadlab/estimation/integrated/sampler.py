@@ -18,7 +18,7 @@ class Sampler:
         self.path = build_path(model, theta, averages_at(model, theta, latent), start, tolerance=0.3)
         self.chains = [Chain(model, latent, rng) for rng in np.random.default_rng(seed).spawn(CHAINS)]
         # Metropolis steps need longer than exact draws to forget where they were.
-        self.patience = 1 if all(block.is_intercept for block in model.blocks) else 3
+        self.patience = 1 if all(block.cell_of_row is not None for block in model.blocks) else 3
         self.path_sweeps = 0  # how many draws the path was built from
         self.effects_distance = 0.0  # the absorbed effects' last step, in standard errors (root mean square)
         self.all_sweeps = self.moves = 0

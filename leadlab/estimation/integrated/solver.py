@@ -34,6 +34,9 @@ def solve_integrated(problem: Problem, seed: int = 0, tolerance: float = TOLERAN
 def _solve(problem: Problem, seed: int, tolerance: float) -> Solution:
     model, plain = Model(problem), solve_logit(problem)
     theta = starting_values(problem, plain.theta)
+    for block in model.blocks:
+        if block.cell_of_row is not None:
+            theta[block.tastes.spreads] = 1.0
     latent = np.concatenate([np.zeros(model.absorbed.start), latent_of(plain.absorbed)])
     sampler = Sampler(model, theta, latent, seed)
     newton = _climb(sampler, tolerance)
@@ -106,7 +109,9 @@ def _reach(model: Model, start: Floats) -> Floats:
     reach = np.full(len(start), np.inf)
     for block in model.blocks:
         tastes = block.tastes
-        reach[tastes.spreads] = 0.5 * np.diag(tastes.factor(start))[[i for i, _ in tastes.block.entries]]
+        reach[tastes.spreads] = (
+            0.5 * np.linalg.norm(tastes.factor(start), axis=1)[[i for i, _ in tastes.block.entries]]
+        )
         reach[tastes.positions[np.flatnonzero(tastes.signs)]] = 0.5
     return reach
 

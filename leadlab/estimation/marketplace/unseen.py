@@ -17,7 +17,7 @@ from leadlab.data_schemas.ordering import opens_group, order_by, packed
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.formula import INTERCEPT, Encoder
 from leadlab.estimation.identification import redundant_columns
-from leadlab.estimation.integrated import solve_integrated
+from leadlab.estimation.integrated import SharedEffect, solve_integrated
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 
@@ -112,10 +112,10 @@ def solve_with_unseen(
     joint = _joint(problem, before, omitted)
     solution = solve_integrated(joint, seed, tolerance)
     free, columns = len(problem.names) - problem.held, len(joint.names)
-    extra = np.arange(free, columns - problem.held)
-    if omitted is not None:  # the loading on the lead's effect, and omitted buyers' own taste for it
-        extra = np.r_[extra, joint.n_theta - 3, joint.n_theta - 2]
-    kept = np.setdiff1d(np.arange(joint.n_theta), extra)
+    extra = np.arange(free, columns - joint.held)
+    if omitted is not None:  # their loading on the lead's effect
+        extra = np.r_[extra, joint.n_theta - 2]
+    kept = np.setdiff1d(np.arange(joint.n_theta), [*extra, columns - 1])
     information = solution.information
     size = np.sqrt(np.diag(information)[extra])[:, None]
     own = information[np.ix_(extra, extra)] / size / size.T
@@ -149,17 +149,18 @@ def _joint(problem: Problem, before: Trials | None, omitted: Trials | None) -> P
     kinds = [trials for trials in (before, omitted) if trials is not None]
     rows, free = len(problem.x), len(problem.names) - problem.held
     added, own = sum(len(trials.x) for trials in kinds), 0 if omitted is None else omitted.x.shape[1]
-    x = np.zeros((rows + added, len(problem.names) + own))
-    x[:rows, :free], x[:rows, free + own :] = problem.x[:, :free], problem.x[:, free:]
+    x = np.zeros((rows + added, len(problem.names) + own + 1))
+    x[:, -1] = 1  # a held column that marks the rows of logged agents
+    x[:rows, :free], x[:rows, free + own : -1] = problem.x[:, :free], problem.x[:, free:]
     if before is not None:
         x[rows : rows + len(before.x), : before.x.shape[1]] = before.x
     if omitted is not None:
-        x[-len(omitted.x) :, free : free + own] = omitted.x
+        x[-len(omitted.x) :, free : free + own], x[-len(omitted.x) :, -1] = omitted.x, 0
 
     def joined(name: str) -> Floats:
         return np.concatenate([getattr(trials, name) for trials in kinds])
 
-    # Each kind of trial belongs to one made-up agent, whose effect absorbs what the approximations get wrong.
+    # Trials belong to made-up agents. The effect of the one before the log absorbs the approximations' error.
     kind = np.repeat(np.arange(len(kinds)), [len(trials.x) for trials in kinds])
     blocks = []
     for block in problem.blocks:
@@ -168,8 +169,10 @@ def _joint(problem: Problem, before: Trials | None, omitted: Trials | None) -> P
         levels = pd.RangeIndex(groups.size + (0 if is_lead else len(kinds)))
         blocks.append(replace(block, groups=Factor(groups.name, codes.astype(np.int32), levels)))
     if omitted is not None:
-        intercepts = (problem.names.index(INTERCEPT), free)
-        blocks[-2] = RandomBlock(blocks[-2].groups, intercepts, ("normal", "normal"), correlated=True)
+        logged = x.shape[1] - 1
+        blocks[-2] = SharedEffect(blocks[-2].groups, (logged, free), ("normal", "normal"), correlated=True)
+        if len(blocks) == 2:  # with tastes the solver merges the agents' effects, which spares these rows too
+            blocks[-1] = SharedEffect(blocks[-1].groups, (logged,), ("normal",))
     return replace(
         problem,
         x=x,
@@ -177,7 +180,9 @@ def _joint(problem: Problem, before: Trials | None, omitted: Trials | None) -> P
             *problem.names[:free],
             *(f"omitted buyers' term {j}" for j in range(own)),
             *problem.names[free:],
+            "logged agents",
         ),
+        held=problem.held + 1,
         starts=np.concatenate([problem.starts, rows + 1 + np.arange(added)]),
         choice=np.concatenate([problem.choice, np.where(joined("sold"), rows + np.arange(added), -1)]),
         weights=np.concatenate([problem.weights, joined("weights")]),
