@@ -191,7 +191,7 @@ def _compare_market(
     levels = finish(_frame({"scenario": names, "metric": METRICS}, **_summary("value", whole, _LEAST, _MOST)))
     asked = pd.concat([levels[levels["scenario"] == each.name] for each in scenarios], ignore_index=True)
     profiles = np.array([run[0].profile for run in by_run if run[0].profile is not None])
-    check = check_frame(meter, whole[:, 0], distributions[:, 0], profiles)
+    check = check_frame(model.market, meter, whole[:, 0], distributions[:, 0], profiles)
     sales = _frame({"scenario": names, "sales": SALES_PER_LEAD}, **_summary("share", distributions, 0, 1))
     demand = _frame(
         {"scenario": names[1:], "flow": FLOWS}, **_summary("purchases", stacked("flows")[:, 1:], 0)

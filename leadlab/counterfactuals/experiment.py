@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from leadlab.arrays import Floats, Ints
+from leadlab.arrays import Floats
 from leadlab.counterfactuals.equilibrium import Equilibrium, Settled, purchase_rates, settle
 from leadlab.counterfactuals.kernel import Policy
 from leadlab.counterfactuals.outcomes import Meter, grouping
@@ -47,7 +47,6 @@ class Arm:
 
     scenario: Scenario
     policy: Policy
-    outside_sales: Ints
     pilot: Equilibrium
     excess: Floats
     slope: Floats  # of the realised rate in the believed one
@@ -75,9 +74,10 @@ class Experiment:
     """The status quo of one market, ready to be set against any scenarios."""
 
     def __init__(self, model: Model, seed: int, by: Sequence[str] = (), diagnose: bool = True) -> None:
-        self.model, self.seed, self.arena, self._diagnose = model, seed, Arena.of(model), diagnose
+        self.model, self.seed, self._diagnose = model, seed, diagnose
+        self.arena = Arena.of(model).with_stand_ins()
         hiring = None if model.closing is None else model.closing.odds(model.market)
-        self.meter = Meter(model.market, hiring, tuple(grouping(model.market, column) for column in by))
+        self.meter = Meter(self.arena, hiring, tuple(grouping(model.market, column) for column in by))
         self._trial = self.arena.run(model.utility(0, seed=seed, uncertain=False), seed)
         self.status_quo = self.arm(Scenario())
 
@@ -103,15 +103,7 @@ class Experiment:
         )
         slope = (raised - realised) / np.maximum(0.2 * rates, 1e-12)
         sides = tuple(each.equilibrium for each in found)
-        return Arm(
-            scenario,
-            policy,
-            self.meter.outside_sales(scenario),
-            pilot.equilibrium,
-            pilot.excess,
-            slope,
-            sides,
-        )
+        return Arm(scenario, policy, pilot.equilibrium, pilot.excess, slope, sides)
 
     def results(
         self, arms: Sequence[Arm], runs: range, client: Client | None = None, few: Sequence[Arm] = ()
@@ -144,30 +136,30 @@ class Experiment:
         # What moved this run's status quo moves the other policies much alike.
         shift = baseline.equilibrium.rates / np.maximum(first.pilot.rates, 1e-12)
 
-        def measure(arm: Arm, settled: Settled) -> Result:
-            sold = meter.sales_per_lead(settled.sales.row, arm.outside_sales, arm.scenario.cap)
+        def measure(settled: Settled) -> Result:
+            sold = meter.sales_per_lead(settled.sales.row)
             metrics = meter.metrics(settled.sales, sold, exchange_rate, theta)
             flows = meter.flows(baseline.sales, settled.sales)
             return Result(metrics, meter.distribution(sold), flows, settled.equilibrium, run.price_slope)
 
-        results = [measure(first, baseline)]
+        results = [measure(baseline)]
         for arm in arms:
             if arm.scenario.levers:
                 start = np.minimum(arm.pilot.rates * shift, 1)
                 results.append(
-                    measure(arm, self._settle(arm.scenario, arm.policy, run, start, arm.slope, arm.excess))
+                    measure(self._settle(arm.scenario, arm.policy, run, start, arm.slope, arm.excess))
                 )
             else:
                 results.append(results[0])
         if self._diagnose and number < _PROFILED_RUNS:
-            shown = np.empty((self.model.market.n_rows, 3))
-            row = self.arena.play(
-                first.policy, run.draw(first.policy), baseline.equilibrium.rates, None, shown
-            ).row
-            results[0] = replace(
-                results[0], profile=purchase_profile(self.model.market, shown[:, 0], shown[:, 2], row)
-            )
+            results[0] = replace(results[0], profile=self._profile(run, baseline.equilibrium.rates))
         return results
+
+    def _profile(self, run: Run, rates: Floats) -> Floats:
+        market, policy = self.model.market, self.status_quo.policy
+        shown = np.empty((market.n_rows, 3))
+        sales = self.arena.play(policy, run.draw(policy), rates, shown=shown)
+        return purchase_profile(market, shown[:, 0], shown[:, 2], sales.row[sales.counted])
 
     def _settle(
         self,

@@ -56,6 +56,7 @@ class Policy(NamedTuple):
     cap: float
     lifetime: float
     traffic: float  # views relative to the log's
+    crowd: float  # agents for each logged one, stand-ins for omitted buyers included
     views_at_birth: float
     views_cut: float  # those that a shorter life removes
     living: Ints  # rows within the lifetime, per regime
@@ -70,13 +71,14 @@ class Draw(NamedTuple):
     shock: Floats  # copies by rows
     outside: Floats  # copies by sets
     active: Bools  # copies by agents
+    counted: Bools  # copies by agents: not a stand-in
     key: np.uint64  # seeds the later choices of a day
 
 
 @inlined
 def uniform(key: np.uint64, copy: int, choice_set: int, turn: int) -> float:
     """SplitMix64 of a decision's address, so that every policy gives that decision the same number."""
-    address = (np.uint64(turn) << np.uint64(40)) + (np.uint64(copy) << np.uint64(32)) + np.uint64(choice_set)
+    address = (np.uint64(turn) << np.uint64(44)) + (np.uint64(copy) << np.uint64(32)) + np.uint64(choice_set)
     z = key + address * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -86,7 +88,7 @@ def uniform(key: np.uint64, copy: int, choice_set: int, turn: int) -> float:
 @inlined
 def can_skip_rows(views: Views, policy: Policy, draw: Draw) -> bool:
     """Whether rows that cannot sell leave no trace, and a row's utility has a simple ceiling."""
-    simple = policy.mode != SIGNAL and policy.cap == np.inf and policy.traffic == 1 and len(views.funds) == 0
+    simple = policy.mode != SIGNAL and policy.cap == np.inf and policy.crowd == 1 and len(views.funds) == 0
     return simple and len(draw.slopes) == 1 and draw.slopes[0, :ON_FLAGS].max() <= 0
 
 
@@ -137,7 +139,7 @@ def replay_sets(
     thresholds, flag_ages = policy.thresholds, policy.flag_ages
     factor, premium, discount = policy.factor, policy.premium, policy.discount
     shown, lagged_horizon, lagged_unseen, age_bin = policy[4:8]
-    base, slopes, repeat_shift, shock, outside, active, key = draw
+    base, slopes, repeat_shift, shock, outside, active, _, key = draw
     copies, mode, cap, last_count = len(shock), policy.mode, policy.cap, factor.shape[1] - 1
     budgeted, recording, varied = len(funds) > 0, len(shown_to_agents) > 0, len(slopes) > 1
     late_age = policy.discount_age
@@ -165,7 +167,8 @@ def replay_sets(
         first, last, who, first_hopeful = starts[s], starts[s + 1], np.uint32(agent[s]), next_hopeful
         while next_hopeful < len(hopeful) and hopeful[next_hopeful] < last:
             next_hopeful += 1
-        for copy in range(copies):
+        for place in range(copies):
+            copy = copies - 1 - place if s % 2 else place  # so that no copy is always first
             if not active[copy, who]:
                 continue
             best, choice, paid = np.float64(outside[copy, s]), -1, spent[copy, who]

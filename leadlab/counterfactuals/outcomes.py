@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
-from leadlab.counterfactuals.replay import Sales
-from leadlab.counterfactuals.scenarios import Scenario
+from leadlab.counterfactuals.replay import MOST_STAND_INS, Arena, Sales
 from leadlab.data_schemas.market import Market
 from leadlab.errors import unknown
 from leadlab.estimation.closing import HiringOdds
@@ -71,9 +70,13 @@ def grouping(market: Market, column: str) -> Grouping:
 class Meter:
     """Measures replays of one market. Segment 0 is the whole market, and those of each grouping follow."""
 
-    market: Market
+    arena: Arena
     hiring: HiringOdds | None
     groupings: tuple[Grouping, ...]
+
+    @property
+    def market(self) -> Market:
+        return self.arena.market
 
     @cached_property
     def judged(self) -> Bools:
@@ -98,20 +101,22 @@ class Meter:
                 f"Congestion and wasted leads count the {whole:,} of {leads:,} leads whose whole life "
                 "lies within the log. Purchases and revenue count every lead."
             )
-        if unseen := int(self._unseen(np.inf).sum()):
+        if self.arena.stand_ins:
             notes.append(
-                f"{unseen:,} purchases that the counts reveal but the log omits are held as logged under "
-                "every policy. They count towards congestion and wasted leads, not purchases or revenue."
+                "The counts reveal buyers whom the log omits. In a replay they are played by copies of "
+                f"logged agents, {self.arena.stand_ins:.1%} as many. Their purchases count towards "
+                "congestion and wasted leads, and not towards the totals."
             )
+        if self.arena.stand_ins == MOST_STAND_INS:
+            notes.append("The log omits more buyers than that, so replays understate sales per lead.")
         return tuple(notes)
 
-    def outside_sales(self, scenario: Scenario) -> Ints:
-        """Each lead's sales to buyers whom the log omits."""
-        return self._unseen(scenario.lifetime or np.inf)
-
-    def sales_per_lead(self, row: Ints, outside_sales: Ints, cap: int | None = None) -> Ints:
-        sold = np.bincount(self.market.lead[row], minlength=self.market.n_leads) + outside_sales
-        return np.asarray(sold if cap is None else np.minimum(sold, cap))
+    def sales_per_lead(self, row: Ints) -> Ints:
+        """Those from before the log's start included."""
+        market = self.market
+        return np.asarray(
+            np.bincount(market.lead[row], minlength=market.n_leads) + market.unseen[market.first_row]
+        )
 
     def distribution(self, sold: Ints) -> Floats:
         top = len(SALES_PER_LEAD) - 1
@@ -124,11 +129,11 @@ class Meter:
         won = np.full(len(sales.row), np.nan)
         if self.hiring is not None and hiring_theta is not None:
             won = self.hiring.chances(hiring_theta, sales.row, sales.rank, self.market.lead[sales.row])
-        surplus = sales.surplus * exchange_rate
+        amounts = [sales.counted * each for each in (1.0, sales.price, sales.surplus * exchange_rate, won)]
         judged, blocks = sold[self.judged], []
         for each in (self._everything, *self.groupings):
             size, segment = len(each.labels), each.of_row[sales.row]
-            totals = [np.bincount(segment, weights, size) for weights in (None, sales.price, surplus, won)]
+            totals = [np.bincount(segment, weights, size) for weights in amounts]
             shares = np.full((2, size), np.nan)
             if each.of_lead is not None:
                 cells = np.bincount(3 * each.of_lead[self.judged] + np.minimum(judged, 2), minlength=3 * size)
@@ -142,15 +147,13 @@ class Meter:
 
     def flows(self, before: Sales, after: Sales) -> Floats:
         """`FLOWS` of purchases between two replays that share their shocks, agent-day by agent-day."""
-        sets = self.market.n_sets
-        rows = [each.row + each.copy.astype(np.int64) * self.market.n_rows for each in (before, after)]
-        days = [each.choice_set + each.copy.astype(np.int64) * sets for each in (before, after)]
+        both, n_rows, n_sets = (before, after), np.int64(self.market.n_rows), np.int64(self.market.n_sets)
+        rows = [(each.row + each.copy * n_rows)[each.counted] for each in both]
+        days = [(each.choice_set + each.copy * n_sets)[each.counted] for each in both]
         size = max(int(each.max(initial=0)) for each in days) + 1
         staying = np.minimum(*(np.bincount(each, minlength=size) for each in days)).sum()
         kept = len(np.intersect1d(rows[0], rows[1], assume_unique=True))
-        return np.array(
-            [kept, staying - kept, len(before.row) - staying, len(after.row) - staying], np.float64
-        )
+        return np.array([kept, staying - kept, len(rows[0]) - staying, len(rows[1]) - staying], np.float64)
 
     @cached_property
     def _everything(self) -> Grouping:
@@ -161,10 +164,3 @@ class Meter:
     @cached_property
     def _whole_lives(self) -> Bools:
         return np.asarray(self.market.ends_in_log & (self.market.posted >= 0))
-
-    def _unseen(self, lifetime: float) -> Ints:
-        rows = np.flatnonzero(self.market.unseen)
-        rows = rows[self.market.age[rows] <= lifetime]
-        unseen = np.zeros(self.market.n_leads, self.market.unseen.dtype)
-        np.maximum.at(unseen, self.market.lead[rows], self.market.unseen[rows])
-        return unseen

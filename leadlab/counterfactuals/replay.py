@@ -7,17 +7,19 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from leadlab.arrays import Floats, Ints
+from leadlab.arrays import Bools, Floats, Ints
 from leadlab.counterfactuals import kernel
 from leadlab.counterfactuals.kernel import Draw, Policy, Views
 from leadlab.counterfactuals.scenarios import HIDDEN_PRICES, Scenario
 from leadlab.data_schemas.market import Market
-from leadlab.estimation.beliefs import Beliefs
+from leadlab.estimation.beliefs import Beliefs, unseen_share
 from leadlab.estimation.history import BUDGET, Credits, History, RecentPurchase, UnsoldFlag, recomputed
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
 
 AGE_BINS = 12
+MOST_STAND_INS = 20.0
+_LEAST_STAND_INS = 0.005  # fewer would slow every replay and change no result
 _EXACT_SIGNALS = 6  # higher counts share one estimate of the sales that a delay conceals
 
 
@@ -39,7 +41,8 @@ class Sales:
     """The purchases of one replay, in time order."""
 
     row: Ints
-    copy: Ints  # of the logged agent, where a policy adds agents
+    copy: Ints  # of the logged agent, where there are more agents than in the log
+    counted: Bools  # not by a stand-in
     rank: Ints  # earlier buyers of the lead
     choice_set: Ints
     price: Floats
@@ -56,11 +59,25 @@ class Arena:
     beliefs: Beliefs
     price_rule: PriceRule
     history: History
+    stand_ins: float = 0.0  # for each logged agent, in place of the buyers whom the log omits
     _lags: dict[float, tuple[Ints, Ints]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, model: Replayable) -> "Arena":
+        """With unseen purchases as logged."""
         return cls(model.market, model.beliefs, model.price_rule, model.history)
+
+    def with_stand_ins(self) -> "Arena":
+        """Omitted buyers react to a policy too, so copies of logged agents take their place.
+
+        Only the purchases from before the log's start stay as they were.
+        """
+        market = self.market
+        if not (share := unseen_share(market)):
+            return self
+        opening = (market.unseen[market.first_row] * (market.posted < 0))[market.lead]
+        stand_ins = min(share, MOST_STAND_INS) if share >= _LEAST_STAND_INS else 0.0
+        return replace(self, market=replace(market, unseen=opening), stand_ins=stand_ins)
 
     @cached_property
     def views(self) -> Views:
@@ -125,6 +142,7 @@ class Arena:
             cap=float(scenario.cap or np.inf),
             lifetime=expiry,
             traffic=scenario.agents,
+            crowd=scenario.agents * (1 + self.stand_ins),
             views_at_birth=float(np.float32(self.beliefs.n0)),
             views_cut=float(at_ends[0] - at_ends[1]),
             living=np.bincount(market.regime[market.age <= expiry], minlength=market.n_regimes),
@@ -178,9 +196,8 @@ class Arena:
             np.empty((0, 3)) if shown is None else shown,
         )
         row, copy, rank, choice_set = sales.T
-        return Sales(
-            row, copy, rank, choice_set, amounts[:, 0], amounts[:, 1] + amounts[:, 2], available, tallies
-        )
+        counted, surplus = draw.counted[copy, self.views.agent[choice_set]], amounts[:, 1] + amounts[:, 2]
+        return Sales(row, copy, counted, rank, choice_set, amounts[:, 0], surplus, available, tallies)
 
     def no_excess(self, policy: Policy) -> Floats:
         """Beliefs that each count is the least that its signal allows. The last signal is a blank."""
@@ -211,26 +228,13 @@ class Arena:
         return np.searchsorted(edges, self.market.age).astype(np.uint8)
 
     def _lagged(self, delay: float) -> tuple[Ints, Ints]:
-        """Per row, the sets that had decided `delay` hours before it, and the unseen purchases by then."""
+        """Per row, the sets that had decided `delay` hours before it, and the opening count if it shows."""
         if delay not in self._lags:
             market = self.market
             decided = np.searchsorted(market.time[market.starts[1:] - 1], market.time - delay, side="right")
             horizon = np.minimum(decided, market.set_of_row + 1).astype(np.int32)
-            self._lags[delay] = horizon, self._lagged_unseen(delay)
+            self._lags[delay] = horizon, market.unseen * (market.age >= delay)
         return self._lags[delay]
-
-    def _lagged_unseen(self, delay: float) -> Ints:
-        """Unseen purchases as of the lead's last view at least `delay` hours earlier."""
-        market = self.market
-        if not delay or not market.unseen.any():
-            return market.unseen
-        clock = market.lead * (market.time.max() + delay + 1) + market.time
-        order = np.argsort(clock, kind="stable")
-        position = np.searchsorted(clock[order], clock - delay, side="right") - 1
-        found = (position >= 0) & (market.lead[order[position]] == market.lead)
-        before_log = (market.posted[market.lead] < 0) & (market.age > delay)
-        at_start = np.where(before_log, market.unseen[market.first_row[market.lead]], 0)
-        return np.where(found, market.unseen[order[position]], at_start)
 
 
 class Run:
@@ -250,11 +254,13 @@ class Run:
 
     def draw(self, policy: Policy) -> Draw:
         """With 1.3 times the agents, each has with probability 0.3 a second copy, with its own shocks."""
-        copies = [self._copy(number) for number in range(int(np.ceil(policy.traffic)))]
+        copies = [self._copy(number) for number in range(int(np.ceil(policy.crowd)))]
         shock, outside, lottery = (
             np.stack(parts) if len(parts) > 1 else parts[0][None] for parts in zip(*copies, strict=True)
         )
-        return Draw(*self._utility, shock, outside, lottery < policy.traffic, self._key)
+        return Draw(
+            *self._utility, shock, outside, lottery < policy.crowd, lottery < policy.traffic, self._key
+        )
 
     def _copy(self, number: int) -> tuple[Floats, Floats, Floats]:
         if number not in self._copies:

@@ -7,7 +7,6 @@ from leadlab.arrays import Bools, Floats, Ints
 from leadlab.counterfactuals.intervals import OverRuns, ratio
 from leadlab.counterfactuals.outcomes import METRICS, SALES_PER_LEAD, Meter
 from leadlab.counterfactuals.replay import Sales
-from leadlab.counterfactuals.scenarios import Scenario
 from leadlab.data_schemas.market import Market
 
 _COUNTS = ("0", "1", "2", "3", "4+")
@@ -25,13 +24,16 @@ def purchase_profile(market: Market, count: Floats | Ints, available: Floats | B
     return np.concatenate([ratio(sales.sum(axis=axis), views.sum(axis=axis)) for axis in (1, 0)])
 
 
-def check_frame(meter: Meter, metrics: Floats, distributions: Floats, profiles: Floats) -> pd.DataFrame:
-    """The arrays hold the status quo's runs."""
-    market = meter.market
-    row = np.flatnonzero(market.purchased)
-    sold, zeros = meter.sales_per_lead(row, meter.outside_sales(Scenario())), np.zeros_like(row)
+def check_frame(
+    market: Market, meter: Meter, metrics: Floats, distributions: Floats, profiles: Floats
+) -> pd.DataFrame:
+    """`market` is as logged, and the arrays hold the status quo's runs."""
+    row, sold = np.flatnonzero(market.purchased), np.zeros(market.n_leads, market.unseen.dtype)
+    np.maximum.at(sold, market.lead, market.unseen)
+    sold += np.bincount(market.lead[row], minlength=market.n_leads)
+    unused = np.zeros_like(row)
     logged = Sales(
-        row, zeros, zeros, market.set_of_row[row], market.price[row], 0.0 * row, zeros, np.empty(0)
+        row, unused, unused == 0, unused, unused, market.price[row], 0.0 * row, unused, np.empty(0)
     )
     edges = np.linspace(0, market.lifetime, _AGES + 1)
     levels = {

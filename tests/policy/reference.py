@@ -74,7 +74,8 @@ def reference_replay(model, utility, scenario, draw, rates, excess):
     def affordable(r, price, own):
         return "budget" not in funds or price <= funds["budget"][r] - sum(paid for _, paid in own) + 1e-7
 
-    for s, copy in np.ndindex(market.n_sets, len(draw.shock)):
+    for s, place in np.ndindex(market.n_sets, len(draw.shock)):
+        copy = len(draw.shock) - 1 - place if s % 2 else place
         rows = range(market.starts[s], market.starts[s + 1])
         if not draw.active[copy, market.agent[rows[0]]]:
             continue

@@ -119,6 +119,16 @@ def test_leads_cut_off_by_the_log_and_unseen_sales_do_not_bias_the_shares():
     assert check["purchases"] == window.log["purchased"].sum()
 
 
+def test_omitted_buyers_react_to_the_policy_as_in_the_whole_market():
+    whole, part = (simulate_market("plumbing", unseen_buyers=share) for share in (0.0, 0.5))
+    true, found = (each.outcomes(["hide"], runs=10) for each in (whole, part))
+    np.testing.assert_allclose(
+        found.differences["difference"][:2], true.differences["difference"][:2], atol=0.03
+    )
+    totals = found.check.query("check == 'totals'")
+    np.testing.assert_allclose(totals["replayed"], totals["observed"], rtol=0.12)
+
+
 def test_the_status_quo_check_passes_on_the_truth_and_warns_on_a_wrong_model():
     model = truth(several_purchases=True, budgets=True)
     result = compare(model, ["display"], runs=20)

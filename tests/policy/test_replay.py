@@ -144,19 +144,6 @@ def test_nothing_shown_reveals_a_hidden_count(text):
     np.testing.assert_array_equal(shown[0, :, 1], shown[1, :, 1])
 
 
-def test_a_delay_also_hides_recent_unseen_purchases():
-    model = simulate_market("plumbing", 0.05, unseen_buyers=0.5)
-    market = model.market
-    lagged = Arena.of(model).policy(Scenario(delay=4)).lagged_unseen
-    expected = [
-        market.unseen[(market.lead == lead) & (market.time <= time - 4)].max(initial=0)
-        for lead, time in zip(market.lead, market.time, strict=True)
-    ]
-    within = market.posted[market.lead] >= 0
-    assert (lagged < market.unseen).any()
-    np.testing.assert_array_equal(lagged[within], np.array(expected)[within])
-
-
 def test_rows_at_minus_infinity_never_sell_and_normal_shocks_add_sales():
     model = simulated("busy")
     arena, true = Arena.of(model), model.utility()
