@@ -48,7 +48,7 @@ def finished_tasks(
 def _on_cluster(
     function: Callable[[Item], Result], items: list[Item], client: Client
 ) -> Iterator[tuple[int, Result]]:
-    from dask import delayed
+    from dask.delayed import delayed
     from distributed import KilledWorker, as_completed
 
     # The function is one node of the graph, so it travels once and survives the loss of a worker.

@@ -71,5 +71,6 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-# BLAS threads would fight ours and change the rounding. The caller's setting returns when the last user leaves.
+# BLAS threads would fight ours and change the rounding. The caller's setting returns when the last user
+# leaves.
 serial_blas = _SerialBlas()

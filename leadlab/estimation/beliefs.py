@@ -41,7 +41,10 @@ def later_views(market: Market) -> Ints:
 
 
 def unseen_share(market: Market) -> float:
-    """Purchases by buyers whom the log omits, for each one that it holds. Those before its start do not count."""
+    """Purchases by buyers whom the log omits, for each one that it holds.
+
+    Those before its start do not count.
+    """
     final = np.zeros(market.n_leads, market.unseen.dtype)
     np.maximum.at(final, market.lead, market.unseen)
     before = market.unseen[market.first_row][market.posted < 0]
@@ -61,9 +64,9 @@ def fit_beliefs(market: Market, thesis: bool = False) -> Beliefs:
     age, lead, outcome = market.age[used], market.lead[used], np.log(later[used]) if thesis else later[used]
     if np.count_nonzero(np.bincount(lead)) < _LEAST_LEADS or np.ptp(age) == 0 or not outcome.any():
         raise IdentificationError(
-            f"The curve of views to come needs {_LEAST_LEADS} leads that expire within the log and are viewed at "
-            f"several ages. This log spans {market.time.max():.3g} hours and a lead lives {market.lifetime:g}. "
-            "Export a longer period, or correct `lifetime`."
+            f"The curve of views to come needs {_LEAST_LEADS} leads that expire within the log and are "
+            f"viewed at several ages. This log spans {market.time.max():.3g} hours and a lead lives "
+            f"{market.lifetime:g}. Export a longer period, or correct `lifetime`."
         )
     bins = ((age - age.min()) * (_AGE_BINS / np.ptp(age))).astype(np.int32)
     views = np.bincount(bins)

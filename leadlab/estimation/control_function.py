@@ -172,7 +172,7 @@ def _positions(problem: Problem, names: Sequence[str]) -> Ints:
 
 def _newton_step(problem: Problem, solution: Solution, free: Ints) -> Floats:
     """Towards the maximum over `free`. The fitted values give any linear column's score (Fisher)."""
-    score = np.zeros(problem.n_theta)
+    score: Floats = np.zeros(problem.n_theta)
     score[: len(problem.names)] = problem.residuals(solution.fitted) @ problem.x
     score[_positions(problem, sorted(_lognormal(problem)))] = 0
     score = score if solution.score is None else solution.score
@@ -307,7 +307,7 @@ def _judge(stage: FirstStage, endogenous: Sequence[str], variation: Floats) -> l
             "these coefficients are not identified. Add an instrument that shifts one of them alone."
         )
     notes = []
-    for name, row in stage.strength(endogenous).iterrows():
+    for name, row in zip(endogenous, stage.strength(endogenous).to_dict("records"), strict=True):
         if row["effective_f"] < WEAK_F:
             cause = f"the first stage's effective F is {row['effective_f']:.3g}, below {WEAK_F:g}"
         elif row["weak"]:

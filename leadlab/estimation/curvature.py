@@ -4,7 +4,7 @@ With Z the effects' design and W = weight * (diag(p) - pp') within sets, this fi
 A *cell* is one column of Z, and *moves* say how far each cell goes with each parameter.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -35,7 +35,10 @@ def pieces(starts: Ints) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Z, row by row: slot m of a row holds column `source[m]` of x (or a one, if -1) in cell `index[row, m]`."""
+    """Z, row by row.
+
+    Slot m of a row holds column `source[m]` of x (or a one, if -1) in cell `index[row, m]`.
+    """
 
     index: Ints
     source: Ints
@@ -84,7 +87,8 @@ def add_totals(index: Ints, source: Ints, x: Floats, rows: Floats, totals: Float
             totals[index[row, slot]] += rows[row] if column < 0 else rows[row] * x[row, column]
 
 
-# Unsigned positions spare the checks for negative ones, and rows are never sliced, which would count references.
+# Unsigned positions spare the checks for negative ones, and rows are never sliced, which would count
+# references.
 
 
 @inlined
@@ -213,7 +217,10 @@ def _own(starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x:
 
 @dataclass(frozen=True, eq=False)
 class Curvature:
-    """W at the row probabilities `p`. In each method, the first `direct` columns of moves also move x's own."""
+    """W at the row probabilities `p`.
+
+    In each method, the first `direct` columns of moves also move x's own.
+    """
 
     problem: Problem
     cells: Cells
@@ -226,30 +233,24 @@ class Curvature:
 
     def cross(self, moves: Floats, direct: int = 0) -> Floats:
         """Z'W (x + Z @ moves)."""
-        rest = (
-            self.p,
-            self.cells.index,
-            self.cells.source,
-            self.problem.x,
-            direct,
-            np.ascontiguousarray(moves),
-        )
-        return _total(spread(lambda piece: _cross(*piece, *rest), self._pieces))
+        return self._summed(_cross, moves, direct)
 
     def gram(self, moves: Floats, direct: int) -> Floats:
         """(x + Z @ moves)'W (x + Z @ moves)."""
-        rest = (
-            self.p,
-            self.cells.index,
-            self.cells.source,
-            self.problem.x,
-            direct,
-            np.ascontiguousarray(moves),
-        )
-        return _total(spread(lambda piece: _gram(*piece, *rest), self._pieces))
+        return self._summed(_gram, moves, direct)
+
+    def _summed(self, work: Callable[..., Floats], moves: Floats, direct: int) -> Floats:
+        cells, moves = self.cells, np.ascontiguousarray(moves)
+        rest = (self.p, cells.index, cells.source, self.problem.x, direct, moves)
+        total, *others = spread(lambda piece: work(*piece, *rest), self._pieces)
+        for part in others:
+            total += part
+        return total
 
     def own(self, block: int) -> Floats:
-        """Each group's diagonal block of Z'WZ. Too large, harmlessly, where its rows in a set are not adjacent."""
+        """Each group's diagonal block of Z'WZ. Too large, harmlessly, where its rows in a set are not
+        adjacent.
+        """
         cells, problem = self.cells, self.problem
         first, last = cells.slots[block], cells.slots[block + 1]
         own = np.zeros((cells.size, last - first))
@@ -274,9 +275,3 @@ class Curvature:
         operator = LinearOperator((right.size, right.size), apply, dtype=np.float64)
         flat, failed = cg(operator, np.ravel(right / scale), rtol=0.0, atol=tolerance, maxiter=2_000)
         return flat.reshape(right.shape) * scale, not failed
-
-
-def _total(parts: list[Floats]) -> Floats:
-    for part in parts[1:]:
-        parts[0] += part
-    return parts[0]

@@ -20,7 +20,7 @@ from leadlab.estimation.design_columns import (
 )
 from leadlab.estimation.design_specification import Specification
 from leadlab.estimation.formula import Encoder, fit_encoder, parse_formula
-from leadlab.estimation.problem import Factor, Problem, RandomBlock
+from leadlab.estimation.problem import Distribution, Factor, Problem, RandomBlock
 from leadlab.limits import require
 
 __all__ = ["Design", "Specification", "build_design"]
@@ -86,7 +86,7 @@ def _find_sets(frame: pd.DataFrame, situation: tuple[str, ...]) -> _Sets:
     return _Sets(
         order,
         starts,
-        pd.MultiIndex([f.levels for f in factors], [f.codes[first] for f in factors], names=situation),
+        pd.MultiIndex.from_arrays([f.levels[f.codes[first]] for f in factors], names=situation),
     )
 
 
@@ -122,7 +122,7 @@ def _weights(frame: pd.DataFrame, name: str, sets: _Sets) -> Floats:
 
 def _tastes(spec: Specification, encoder: Encoder, people: Factor) -> RandomBlock:
     """A key of `random` is a design column, or a term that stands for several."""
-    chosen = {}
+    chosen: dict[int, Distribution] = {}
     for key, distribution in spec.random.items():
         pairs = enumerate(zip(encoder.names, encoder.terms, strict=True))
         columns = [k for k, labels in pairs if key.replace("`", "") in labels]

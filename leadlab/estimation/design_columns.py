@@ -102,7 +102,7 @@ def distinct(frame: pd.DataFrame, name: str) -> tuple[Ints, pd.Index]:
     """Each row's position among the column's distinct values, and those values."""
     codes, values = column_of(frame, name).factorize()
     _refuse_missing(frame, name, codes < 0)
-    return codes, values
+    return codes, pd.Index(values)
 
 
 def known_codes(frame: pd.DataFrame, name: str, levels: pd.Index) -> Ints:
@@ -127,8 +127,9 @@ def id_factor(frame: pd.DataFrame, name: str) -> Factor:
     else:
         text = as_text(levels)
         if levels.dtype == object and not text.is_unique:
-            merged, levels = text.factorize()
-            codes, text = merged[codes], levels
+            merged, spellings = text.factorize()
+            levels = text = pd.Index(spellings)
+            codes = merged[codes]
         order = text.argsort()
         order = order[np.argsort(text.str.len().to_numpy()[order], kind="stable")]
     return Factor(name, positions(order)[codes], levels[order])

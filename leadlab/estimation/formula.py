@@ -162,7 +162,7 @@ def _evaluate(
     values = expression.evaluate(lambda name: numbers(frame, name), equals, state, weights)
     bad = ~np.isfinite(values)
     if bad.any():
-        where = rows_at_fault(frame, bad.reshape(len(frame), -1).any(axis=1))
+        where = rows_at_fault(frame, np.asarray(bad.reshape(len(frame), -1).any(axis=1)))
         raise InputError(
             f"{label!r} is not a finite number in {where}. Change the transform or these values."
         )
@@ -174,7 +174,8 @@ def _categories(
 ) -> tuple[Ints, pd.Index]:
     if expression.column is not None:
         return distinct(frame, expression.column)
-    return pd.Series(_evaluate(expression, label, frame, state)).factorize()
+    codes, values = pd.Series(_evaluate(expression, label, frame, state)).factorize()
+    return codes, pd.Index(values)
 
 
 def _learn(text: str, frame: pd.DataFrame, weights: Floats | None) -> Feature:

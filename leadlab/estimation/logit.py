@@ -56,7 +56,7 @@ class Ascent:
 
     def __init__(self, whole: Problem) -> None:
         self.whole = whole
-        self.sold = [np.bincount(f.codes, whole.purchases, f.size) for f in whole.absorbed]
+        self.sold = [np.bincount(f.codes, whole.purchases, f.size).astype(float) for f in whole.absorbed]
         self.kept = np.ones(len(whole.x), bool)
         for factor, sold in zip(whole.absorbed, self.sold, strict=True):
             self.kept &= (sold > 0)[factor.codes]
@@ -180,8 +180,8 @@ class Ascent:
             point = self.search(point, step, cell_step)
         self.require_finite(information)
         raise ConvergenceError(
-            f"After {self.steps} Newton steps the logit is {self.distance:.2g} standard errors from its maximum. "
-            "Look for covariates or fixed effects that nearly predict the choices."
+            f"After {self.steps} Newton steps the logit is {self.distance:.2g} standard errors from its "
+            "maximum. Look for covariates or fixed effects that nearly predict the choices."
         )
 
     def search(self, point: Point, step: Floats, cell_step: Floats) -> Point:
@@ -218,8 +218,8 @@ class Ascent:
                 if levels.any():
                     notes.append(
                         f"Separation: {levels.sum():,} of {factor.size:,} levels of {factor.name} are {fate} "
-                        f"chosen (first: {factor.levels[np.argmax(levels)]}). Their effect is {effect} infinity, "
-                        f"which settles {levels[factor.codes].sum():,} rows."
+                        f"chosen (first: {factor.levels[int(np.argmax(levels))]}). Their effect is {effect} "
+                        f"infinity, which settles {levels[factor.codes].sum():,} rows."
                     )
         diagnostics = {"iterations": float(self.steps), "last_step": self.distance}
         return Solution(

@@ -243,7 +243,7 @@ def _steps(changes: Floats, count: Ints) -> Floats:
 
 def _extended(levels: Floats) -> Floats:
     """Beyond the counts that were measured, the last step repeats."""
-    return np.r_[levels, levels[-1] + (levels[-1] - levels[-2]) * np.arange(1, COUNTS - len(levels) + 1)]
+    return np.append(levels, levels[-1] + (levels[-1] - levels[-2]) * np.arange(1, COUNTS - len(levels) + 1))
 
 
 def _factors(log_steps: Floats) -> Floats:

@@ -52,7 +52,10 @@ class RandomBlock:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A logit on ragged sets. theta holds one coefficient per column of `x`, then each block's entries of L."""
+    """A logit on ragged sets.
+
+    Theta holds one coefficient per column of `x`, then each block's entries of L.
+    """
 
     x: Floats  # rows by columns, C-contiguous float64, sorted by set
     names: tuple[str, ...]
@@ -79,7 +82,7 @@ class Problem:
     def free(self) -> Ints:
         """The positions of theta that are estimated."""
         columns = len(self.names)
-        return np.r_[: columns - self.held, columns : self.n_theta]
+        return np.delete(np.arange(self.n_theta), slice(columns - self.held, columns))
 
     @cached_property
     def set_of_row(self) -> Ints:

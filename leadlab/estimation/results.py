@@ -106,7 +106,12 @@ class Estimates:
     @property
     def table(self) -> pd.DataFrame:
         """By term: estimate, std_error, ci_low, ci_high (95%) and p_value."""
-        parts = [self.params.rename("estimate"), self.std_errors, self.conf_int(), self.p_values]
+        parts: list[pd.Series | pd.DataFrame] = [
+            self.params.rename("estimate"),
+            self.std_errors,
+            self.conf_int(),
+            self.p_values,
+        ]
         return pd.concat(parts, axis=1).rename_axis("term")
 
     def wald(self, restrictions: str | Sequence[str] | Mapping[str, float]) -> HypothesisTest:

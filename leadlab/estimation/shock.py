@@ -79,7 +79,10 @@ class _ShockPoint(Point):
 
 
 class ShockAscent(Ascent):
-    """theta ends with the shock's sd. The shock is scaled to leave mean odds alone, which unties it from the effects."""
+    """theta ends with the shock's sd.
+
+    The shock is scaled to leave mean odds alone, which unties it from the effects.
+    """
 
     def __init__(self, whole: Problem, seed: int) -> None:
         super().__init__(whole)

@@ -17,11 +17,14 @@ def settings_for(estimator: str, settings: MarketSettings) -> MarketSettings:
     if estimator == settings.estimator:
         return replace(settings, control_function=False)
     plain = {"random": {}, "correlated": False} if estimator != "integrated" else {"cluster": ()}
-    return replace(settings, estimator=estimator, control_function=False, **plain)  # type: ignore[arg-type]
+    return replace(settings, estimator=estimator, control_function=False, **plain)
 
 
 def refits(market: Market, settings: MarketSettings, estimators: Sequence[str]) -> pd.DataFrame:
-    """By estimator and term: the estimate, its error and interval. A fit that fails leaves one row with the reason."""
+    """By estimator and term.
+
+    The estimate, its error and interval. A fit that fails leaves one row with the reason.
+    """
     tables = {}
     for estimator in estimators:
         try:
@@ -63,7 +66,7 @@ def recovery_table(results: pd.DataFrame, truth: pd.Series) -> pd.DataFrame:
 def failure_notes(results: pd.DataFrame) -> tuple[str, ...]:
     failed = results.dropna(subset="failure")
     return tuple(
-        f"{len(rows)} of {results['replicate'].nunique()} refits by the {estimator} estimator failed and are left out. "
-        f"The first: {rows['failure'].iloc[0]}"
+        f"{len(rows)} of {results['replicate'].nunique()} refits by the {estimator} estimator failed and "
+        f"are left out. The first: {rows['failure'].iloc[0]}"
         for estimator, rows in failed.groupby("estimator", sort=False)
     )

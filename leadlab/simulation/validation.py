@@ -49,7 +49,9 @@ def validate(
     seed: int = 0,
     client: Client | None = None,
 ) -> Validation:
-    """Simulate from the integrated model of this market, refit with each estimator, and check `fit` against its log."""
+    """Simulate from the integrated model of this market, refit with each estimator, and check `fit` against
+    its log.
+    """
     if isinstance(fit, MarketFits):
         parts = {
             name: validate(each, replicates, estimators, seed, client) for name, each in fit.fits.items()

@@ -34,7 +34,7 @@ class Tally:
 def averages_of(tallies: list[Tally]) -> Averages:
     sweeps = sum(tally.sweeps for tally in tallies)
     names = ("latent", "totals", "gradient", "p")
-    return Averages(*(sum(getattr(tally, name) for tally in tallies) / sweeps for name in names))
+    return Averages(*(np.sum([getattr(tally, name) for tally in tallies], axis=0) / sweeps for name in names))
 
 
 def averages_at(model: Model, theta: Floats, latent: Floats) -> Averages:
@@ -68,7 +68,9 @@ class Chain:
         inside = np.add.reduceat(self.rate, problem.starts[:-1])
         self.outside = np.maximum(1 - inside, 1e-15) * problem.outside
         sums = [np.zeros(model.cells.size) for _ in range(4)]
-        own_terms = [np.zeros((len(block.sold), len(block.tastes.positions))) for block in model.blocks]
+        own_terms: list[Floats] = [
+            np.zeros((len(block.sold), len(block.tastes.positions))) for block in model.blocks
+        ]
         self.tally = Tally(sums[0], sums[1], sums[2], sums[3], np.zeros(len(self.rate)), own_terms)
         self._redraw_sets()
         for _ in range(burn):
@@ -157,4 +159,4 @@ class Chain:
         accepted = (costs < rng.standard_exponential(len(u))) & np.isfinite(costs)
         kernels.accept_trials(block.codes, accepted, growth, self.rate)
         u[accepted] = trial[accepted]
-        return accepted[:, None].astype(np.float64)
+        return np.asarray(accepted[:, None], np.float64)

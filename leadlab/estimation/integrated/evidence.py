@@ -21,7 +21,10 @@ _MOST_SWEEPS = 1_200  # at each node
 def log_likelihood(
     problem: Problem, theta: Floats, groups: Sequence[GroupValues], seed: int = 0
 ) -> tuple[float, float]:
-    """The value and its Monte Carlo error. `groups` are those of the random blocks, then the absorbed ones."""
+    """The value and its Monte Carlo error.
+
+    `groups` are those of the random blocks, then the absorbed ones.
+    """
     model, latent = Model(problem), latent_of(groups)
     spreads = np.where(np.arange(len(theta)) >= model.columns, theta, 0.0)
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)

@@ -1,4 +1,4 @@
-"""How one group's latent values should follow theta, given how far its neighbours push them (the `response`)."""
+"""How one group's latent values follow theta, given how far its neighbours push them (the `response`)."""
 
 from dataclasses import dataclass
 
@@ -45,7 +45,10 @@ class Flow:
         return stretch
 
     def controls(self, distance: Floats, gradient: Floats) -> tuple[Floats, list[Floats]]:
-        """velocity * gradient + divergence, for many draws: the part that multiplies the response, and each spread's."""
+        """velocity * gradient + divergence, for many draws.
+
+        The part that multiplies the response, and each spread's.
+        """
         pulled = np.einsum("sga,gai->sgi", gradient, self.give)
         own = [
             -(pulled[..., i] * distance[..., j] + self.give[:, j, i]) * self.slope[:, j]
@@ -185,7 +188,8 @@ def _moments(
 ) -> None:
     """The normal equations for the quadratic flow that leaves the least variance in the score.
 
-    Each posterior is taken to have curvature level * exp(skew * sd * z) at distance z, with the level matched to its mean.
+    Each posterior is taken to have curvature level * exp(skew * sd * z) at distance z, with the level matched
+    to its mean.
     """
     z, growth, weight = np.empty(_NODES), np.empty(_NODES), np.empty(_NODES)
     for g in range(len(mean)):

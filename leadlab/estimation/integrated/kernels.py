@@ -1,7 +1,8 @@
 """One sweep of the sampler.
 
-1 / (1 + S) is the integral of exp(-w (1 + S)) over w > 0, so each set gets a latent w, and given w the choices are
-Poisson. The state is each row's `rate`, w * exp(utility), and each set's `outside` rate, w (zero with no outside option).
+1 / (1 + S) is the integral of exp(-w (1 + S)) over w > 0, so each set gets a latent w, and given w the
+choices are Poisson. The state is each row's `rate`, w * exp(utility), and each set's `outside` rate, w (zero
+with no outside option).
 """
 
 import numpy as np
@@ -24,10 +25,9 @@ def redraw_sets(
     """Record each row's residual and probability, then draw w afresh."""
     for s in range(len(choice)):
         first, last, weight = np.uint64(starts[s]), np.uint64(starts[s + 1]), weights[s]
-        total, row = outside[s], first
-        while row < last:  # a `while` stays scalar, which is faster on sets this short
+        total = outside[s]
+        for row in range(first, last):
             total += rate[row]
-            row += np.uint64(1)
         draw = rng.standard_exponential() if weight == 1.0 else max(rng.standard_gamma(weight), 1e-30)
         scale = 1.0 / total
         outside[s] *= scale * draw

@@ -15,12 +15,16 @@ _NEVER = -50.0  # stands in for the effect of a level that is never chosen
 
 
 def latent_of(groups: Sequence[GroupValues]) -> Floats:
-    return np.maximum(np.concatenate([np.empty(0), *(values.mean.ravel() for values in groups)]), _NEVER)
+    means = np.concatenate([np.empty(0), *(values.mean.ravel() for values in groups)])
+    return np.asarray(np.maximum(means, _NEVER))
 
 
 @dataclass(frozen=True, eq=False)
 class SharedEffect(RandomBlock):
-    """One normal effect for each group, with a loading of its own on each kind of row. The columns mark the kinds."""
+    """One normal effect for each group, with a loading of its own on each kind of row.
+
+    The columns mark the kinds.
+    """
 
     @property
     def entries(self) -> list[tuple[int, int]]:

@@ -50,7 +50,7 @@ def newton_step(tallies: list[Tally], path: Path) -> Newton:
     step = np.zeros(len(information))
     step[free] = influence.mean(axis=(0, 1)) * errors
     scaled = covariance / errors
-    variances = np.sum(scaled * (curvatures[:, *square] @ scaled), axis=1)
+    variances = np.sum(scaled * (curvatures[:, free[:, None], free] @ scaled), axis=1)
     return Newton(
         information,
         step,
@@ -79,7 +79,9 @@ def _is_positive(matrix: Floats) -> bool:
 
 
 def _tempered(complete: Floats, missing: Floats) -> Floats:
-    """A few draws overstate the largest variances, so the share of information that they may remove is capped."""
+    """A few draws overstate the largest variances, so the share of information that they may remove is
+    capped.
+    """
     size = np.sqrt(np.abs(np.diag(complete)))
     scale = np.outer(size, size)
     values, vectors = linalg.eigh(complete / scale)

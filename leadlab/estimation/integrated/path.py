@@ -172,7 +172,7 @@ def _third_cumulant(problem: Problem, block: Block, p: Floats) -> Floats:
         cells, p = cells[problem.starts[:-1]], np.add.reduceat(p, problem.starts[:-1])
     else:
         weights = weights[problem.set_of_row]
-    totals = np.bincount(cells, weights * p * (1 - p) * (1 - 2 * p), block.sold.size)
+    totals = np.bincount(cells, weights * p * (1 - p) * (1 - 2 * p), block.sold.size).astype(float)
     return totals[: block.sold.size].reshape(block.sold.shape)
 
 

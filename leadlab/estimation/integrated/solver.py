@@ -96,7 +96,10 @@ def _climb(sampler: Sampler, tolerance: float) -> Newton:
 
 
 def _near(newton: Newton, sampler: Sampler) -> Floats:
-    """The last steps that need no new draws, in standard errors. Errors grow with a spread, so it must hardly change."""
+    """The last steps that need no new draws, in standard errors.
+
+    Errors grow with a spread, so it must hardly change.
+    """
     problem = sampler.model.problem
     changes = (problem.free >= len(problem.names)) & (np.abs(newton.step) > 0.03 * np.abs(sampler.theta))[
         problem.free
@@ -124,7 +127,7 @@ def _limited(newton: Newton, sampler: Sampler, reach: Floats) -> Floats:
 
 
 def _name(problem: Problem, free: int) -> str:
-    return theta_names(problem.names, problem.blocks)[problem.free[free]]
+    return theta_names(problem.names, problem.blocks)[int(problem.free[free])]
 
 
 def _failure(problem: Problem, newton: Newton, sampler: Sampler) -> ConvergenceError:
@@ -141,9 +144,10 @@ def _cluster_of_groups(groups: Factor, clusters: Factor) -> Ints:
     cluster_of[groups.codes] = clusters.codes
     if (cluster_of[groups.codes] != clusters.codes).any():
         raise InputError(
-            f"Errors cannot be clustered by {clusters.name or 'situation'!r}: the random effects of {groups.name!r} "
-            "cut across its groups, so the likelihood does not split along them. The effects already model "
-            "dependence within their groups. Leave out `cluster`, or cluster by a column that nests every effect."
+            f"Errors cannot be clustered by {clusters.name or 'situation'!r}: the random effects of "
+            f"{groups.name!r} cut across its groups, so the likelihood does not split along them. The "
+            "effects already model dependence within their groups. Leave out `cluster`, or cluster by a "
+            "column that nests every effect."
         )
     return cluster_of
 

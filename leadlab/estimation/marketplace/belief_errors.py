@@ -43,7 +43,8 @@ def belief_step(
 ) -> Step:
     """The step estimates log n0, log decay and each log P. `weight` is the coefficient of future competition.
 
-    By Definition 1, the error of P is the mean of (purchase - probability), so it is correlated with the score.
+    By Definition 1, the error of P is the mean of (purchase - probability), so it is correlated with the
+    score.
     """
     regimes = market.n_regimes
     unit = np.eye(2 + regimes)

@@ -54,7 +54,8 @@ def fit_market(
     for name in settings.keys() - known:
         raise unknown("setting", name, [*known, "intervention", "market", "lifetime", "client"])
     chosen = MarketSettings(covariates or "", **settings)
-    log = log if isinstance(log, LeadLog) else read_log(log, **({"lifetime": lifetime} if lifetime else {}))
+    if not isinstance(log, LeadLog):
+        log = read_log(log) if lifetime is None else read_log(log, lifetime=lifetime)
     log = log.require([name for name in chosen.columns if name in log.frame or name not in DERIVED])
     names = log.markets if market is None else (market,)
     if len(names) == 1:
@@ -88,7 +89,10 @@ def _fit_or_explain(settings: MarketSettings, market: Market) -> MarketFit | str
 def fit_arrays(
     market: Market, settings: MarketSettings, closing: bool = True, training: Bools | None = None
 ) -> MarketFit:
-    """Fit one market. `closing=False` leaves out the closing model, and `training` limits the utility to some rows."""
+    """Fit one market.
+
+    `closing=False` leaves out the closing model, and `training` limits the utility to some rows.
+    """
     if (sales := int(market.purchased.sum())) < _LEAST_PURCHASES:
         raise IdentificationError(
             f"Market {market.name!r} has {sales} purchases, and a fit needs at least {_LEAST_PURCHASES}. "

@@ -1,4 +1,7 @@
-"""A market as long-format choice data: the columns that the model adds, and the sets that agents chose from."""
+"""A market as long-format choice data.
+
+The columns that the model adds, and the sets that agents chose from.
+"""
 
 from dataclasses import dataclass
 
@@ -58,7 +61,7 @@ def view_frame(market: Market, beliefs: Beliefs, settings: MarketSettings, histo
     return frame
 
 
-def _weekdays(market: Market) -> pd.Categorical:
+def _weekdays(market: Market) -> "pd.Categorical[str]":
     """A day with no purchase would have an effect of minus infinity, so it joins the reference day."""
     day = (market.day + 3) % 7
     sold = np.bincount(day, market.purchased, 7) > 0
@@ -91,8 +94,8 @@ class Choices:
 def choices_of(market: Market, thesis: bool, history: History, training: Bools | None = None) -> Choices:
     """Several purchases in a day are rounds, in the order of their views.
 
-    By default a buyer chooses again among the remaining leads, until the outside option. If nobody ever buys twice,
-    there is one round. The thesis repeats the whole set once for each purchase.
+    By default a buyer chooses again among the remaining leads, until the outside option. If nobody ever buys
+    twice, there is one round. The thesis repeats the whole set once for each purchase.
     """
     rank = earlier_in_group(market.purchased, opens_group(market.set_of_row))
     used = market.available if training is None else market.available & training

@@ -67,7 +67,8 @@ class MarketModel:
         cautions = check_identified(replace(design.problem, absorbed=()), errors)
         controls = instruments = None
         if spec.endogenous:
-            # Grouped effects follow from purchases, so a first stage that absorbed them would leak each choice.
+            # Grouped effects follow from purchases, so a first stage that absorbed them would leak each
+            # choice.
             controls, instruments = first_stage(self.frame, spec, design, errors, absorb=False)
             design = replace(design, problem=controls.problem)
         problem = with_belief_columns(design.problem, market, source)

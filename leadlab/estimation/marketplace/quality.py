@@ -38,8 +38,9 @@ def lead_means(
                 means[LIST_PRICE] = listed
             else:
                 notes.append(
-                    "Prices hardly change except across leads, so the price coefficient assumes that they are "
-                    "unrelated to lead quality beyond the covariates. An intervention or an instrument would test that."
+                    "Prices hardly change except across leads, so the price coefficient assumes that they "
+                    "are unrelated to lead quality beyond the covariates. An intervention or an instrument "
+                    "would test that."
                 )
     if _views_fall_with_sales(market):
         notes.append(
@@ -72,7 +73,9 @@ def _list_price(market: Market, rule: PriceRule) -> Floats:
 
 
 def _popularity(market: Market, beliefs: Beliefs) -> Floats:
-    """Log viewers against those expected in the part of the lead's life that the log covers, shrunk and scaled."""
+    """Log viewers against those expected in the part of the lead's life that the log covers, shrunk and
+    scaled.
+    """
     viewers = np.bincount(market.lead, market.earlier_row < 0)
     ages = np.clip([-market.posted, market.time.max() - market.posted], 0, market.lifetime)
     expected = np.abs(np.subtract(*beliefs.views_to_come(ages))) + 1e-9 * np.ptp(ages, axis=0)
@@ -96,7 +99,7 @@ def _views_fall_with_sales(market: Market) -> bool:
     early, new = market.age < market.lifetime / 4, market.earlier_row < 0
 
     def by_lead(rows: Bools) -> Floats:
-        return np.bincount(market.lead, rows, market.n_leads)[whole]
+        return np.bincount(market.lead, rows, market.n_leads)[whole].astype(float)
 
     seen, hour = by_lead(early & new), 2 * np.pi * market.posted[whole] / 24
     rhythm = np.column_stack(

@@ -82,8 +82,8 @@ class MarketFit(Estimates):
     ) -> Utility:
         """The estimates with posterior-mean effects, or a numbered joint draw of effects and parameters.
 
-        Draws 2k and 2k + 1 move the parameters in opposite directions, unless `uncertain` is false. `step` is a
-        chosen move of `choice.theta` instead. `fresh` takes new effects from their fitted distribution.
+        Draws 2k and 2k + 1 move the parameters in opposite directions, unless `uncertain` is false. `step` is
+        a chosen move of `choice.theta` instead. `fresh` takes new effects from their fitted distribution.
         """
         choice, market = self.choice, self.market
         if step is None:
@@ -167,8 +167,9 @@ class MarketFit(Estimates):
         moving = [feature for feature in features if set(feature.columns) & set(names)]
         if len(moving) > 1 or any(each.label not in names or each.levels is not None for each in moving):
             raise InputError(
-                f"A replay cannot recompute the term {encoder.names[column]!r}. Columns that depend on purchases "
-                f"({', '.join(names)}) may enter as they are, or multiplied by other covariates. Change the term."
+                f"A replay cannot recompute the term {encoder.names[column]!r}. Columns that depend on "
+                f"purchases ({', '.join(names)}) may enter as they are, or multiplied by other covariates. "
+                "Change the term."
             )
         return moving[0].label if moving else None
 
@@ -187,8 +188,8 @@ class MarketFit(Estimates):
     def facts(self) -> dict[str, str]:
         market, beliefs = self.market, self.beliefs
         facts = {
-            "Data": f"{market.available.sum():,} views of {market.n_leads:,} leads by {market.n_agents:,} agents, "
-            f"{market.n_sets:,} agent-days, {market.purchased.sum():,} purchases",
+            "Data": f"{market.available.sum():,} views of {market.n_leads:,} leads by {market.n_agents:,} "
+            f"agents, {market.n_sets:,} agent-days, {market.purchased.sum():,} purchases",
             "Beliefs": f"P = {', '.join(f'{rate:.2%}' for rate in beliefs.rates)}; "
             f"N(age) = {beliefs.n0:.1f} * {beliefs.decay:.4f}^age",
             "Standard errors": f"{self.choice.errors}, with the error of the beliefs",

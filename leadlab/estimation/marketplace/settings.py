@@ -61,8 +61,9 @@ class MarketSettings:
             raise InputError("The thesis estimator has no random coefficients. Use estimator='integrated'.")
         if self.cluster and self.estimator == "integrated":
             raise InputError(
-                "The integrated estimator cannot cluster: its lead and agent effects already model that dependence, "
-                "and they tie all clusters together. Leave out cluster, or check its errors with the bootstrap."
+                "The integrated estimator cannot cluster: its lead and agent effects already model that "
+                "dependence, and they tie all clusters together. Leave out cluster, or check its errors "
+                "with the bootstrap."
             )
         if self.control_function and self.endogenous:
             raise InputError(

@@ -1,8 +1,8 @@
 """Purchases that only the count shows: those before the log starts, and those of buyers whom it omits.
 
-A lead that sold unseen is a good one. Left unexplained, its high count and high sales would hide agents' dislike of
-competition. So each gap before a view becomes a run of one-row choice sets, "one more sale?", that share the lead's
-effect. They are added for the solver and removed from its answer.
+A lead that sold unseen is a good one. Left unexplained, its high count and high sales would hide agents'
+dislike of competition. So each gap before a view becomes a run of one-row choice sets, "one more sale?", that
+share the lead's effect. They are added for the solver and removed from its answer.
 """
 
 from dataclasses import dataclass, replace
@@ -68,7 +68,10 @@ class Gaps:
         return np.where(own, x, self.typical)
 
     def _before_log(self, rows: Ints, sales: Ints) -> Trials:
-        """These buyers are like the logged ones. The chance of one more sale grows with the views that were missed."""
+        """These buyers are like the logged ones.
+
+        The chance of one more sale grows with the views that were missed.
+        """
         market, beliefs = self.market, self.beliefs
         gap, step, sold = _runs(sales)
         rows = rows[gap]
@@ -130,7 +133,8 @@ def solve_with_unseen(
 
     kinds = ((before, "before the log's start"), (omitted, "by buyers whom the log omits"))
     notes = [
-        f"The counts show {trials.weights @ trials.sold:,.0f} purchases {kind}. They inform their leads' effects."
+        f"The counts show {trials.weights @ trials.sold:,.0f} purchases {kind}. They inform their leads' "
+        "effects."
         for trials, kind in kinds
         if trials is not None
     ]
