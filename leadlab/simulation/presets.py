@@ -19,12 +19,13 @@ _LEAST_LEADS = 20
 
 @dataclass(frozen=True)
 class Preset:
-    """Leads, the intercept, sd(lead_id) and the price cut are calibrated to Tables 1.2 and 1.6."""
+    """Leads, their quality and the price cut are calibrated to Tables 1.2 and 1.6."""
 
     views: int
     leads: int
     price: float  # the mean list price before the intervention, in tokens
     price_cut: float  # the share by which the intervention lowers list prices
+    unpopular: float  # the share of leads of the last service type, which few agents want
     services: tuple[str, str, str]  # in alphabetical order, so the first is the reference level
     coefficients: Mapping[str, float]
     hiring: float  # the closing model's intercept
@@ -32,9 +33,9 @@ class Preset:
 
 
 def _preset(
-    sizes: tuple[int, int, float, float],
+    sizes: tuple[int, int, float, float, float],
     services: tuple[str, str, str],
-    calibrated: tuple[float, float],
+    calibrated: tuple[float, float, float],
     table_1_3: tuple[float, ...],
     hiring: float,
     published: tuple[float, float, float, float],
@@ -45,7 +46,7 @@ def _preset(
         "Intercept": calibrated[0],
         **dict(zip([*terms, *origins], table_1_3, strict=True)),
         f"service_type[T.{services[1]}]": -0.25,
-        f"service_type[T.{services[2]}]": -0.5,
+        f"service_type[T.{services[2]}]": calibrated[2],
         SD_LEAD: calibrated[1],
         SD_AGENT: 0.7,
     }
@@ -56,25 +57,25 @@ def _preset(
 ORIGINS = ("direct", "organic", "paid_media", "referral")
 PRESETS = {
     "cleaning": _preset(
-        (152_458, 4_490, 188.0, 0.41),
+        (152_458, 4_900, 182.0, 0.365, 0.52),
         ("commercial", "heavy", "standard"),
-        (-1.6, 2.55),
+        (0.59, 1.37, -4.5),
         (-0.893, -0.613, -0.015, 0.591, -0.032, 0.002, 0.099, 0.067, 0.037, 0.125),
         -0.75,
         (0.0224, 0.0317, 0.516, 0.541),
     ),
     "babysitting": _preset(
-        (17_730, 743, 218.0, 0.45),
+        (17_730, 832, 206.0, 0.36, 0.65),
         ("daytime", "live_in", "occasional"),
-        (-3.68, 3.78),
+        (0.21, 1.55, -6.0),
         (-1.429, -1.875, -0.007, 1.041, -0.050, 0.003, 1.367, -0.338, -0.325, -0.037),
         -2.5,
         (0.0223, 0.0266, 0.447, 0.677),
     ),
     "plumbing": _preset(
-        (86_357, 2_520, 148.0, 0.58),
+        (86_357, 2_570, 148.0, 0.58, 0.45),
         ("installation", "leak", "unblocking"),
-        (-1.83, 2.46),
+        (-0.28, 1.49, -4.0),
         (-2.412, -1.747, -0.006, 0.605, 0.003, 0.001, 1.209, -0.095, -0.086, 0.089),
         -0.36,
         (0.0242, 0.0274, 0.351, 0.381),

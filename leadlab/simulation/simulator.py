@@ -203,7 +203,8 @@ def _times(blueprint: Blueprint, seconds: Floats) -> pd.DatetimeIndex:
 def _unplayed_views(blueprint: Blueprint, arrivals: Arrivals, rng: np.random.Generator) -> pd.DataFrame:
     switches, preset, true = blueprint.switches, blueprint.preset, blueprint.parameters()
     lead, agent, leads, agents = arrivals.lead, arrivals.agent, len(arrivals.posted), len(arrivals.activity)
-    service, origin = rng.choice(3, leads, p=(0.2, 0.3, 0.5)), rng.choice(4, leads, p=(0.2, 0.25, 0.4, 0.15))
+    shares = (0.4 * (1 - preset.unpopular), 0.6 * (1 - preset.unpopular), preset.unpopular)
+    service, origin = rng.choice(3, leads, p=shares), rng.choice(4, leads, p=(0.2, 0.25, 0.4, 0.15))
     reviews = rng.negative_binomial(2, 0.4, agents)
     dearness, taste, spread = rng.standard_normal(leads), *rng.standard_normal((2, agents))
     own = (rng.gamma(2, 1, leads) - 2) / np.sqrt(2) if switches.skewed_effects else rng.standard_normal(leads)
