@@ -1,4 +1,4 @@
-"""EllipsoidalCones and ProjectedCones (Besbes, Fonseca and Lobel), whose regret grows like log T."""
+"""EllipsoidalCones and ProjectedCones (Chapter 2 of the thesis), whose regret grows like log T."""
 
 from dataclasses import dataclass
 from typing import Literal

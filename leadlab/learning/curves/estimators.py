@@ -1,4 +1,4 @@
-"""SGD-SIP, ML-SGD (Fonseca and Saporito) and the penalised spline, as scikit-learn estimators."""
+"""SGD-SIP, ML-SGD (Chapter 3 of the thesis) and the penalised spline, as scikit-learn estimators."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
