@@ -176,7 +176,8 @@ def test_several_markets_are_stacked():
 
 @pytest.mark.parametrize("estimator", ["integrated", "thesis"])
 def test_a_fit_replays_its_log_and_the_default_finds_the_true_differences(estimator, tmp_path):
-    model = simulate_market("plumbing", 0.5, several_purchases=True)
+    # The thesis's model has no second purchase of the day.
+    model = simulate_market("plumbing", 0.5, several_purchases=estimator == "integrated")
     result = compare(fit_arrays(model.market, MarketSettings(model.covariates, estimator)), ["hide"], runs=20)
     purchases = result.check.set_index("level").loc["purchases"]
     assert purchases["replayed"] == pytest.approx(purchases["observed"], rel=0.05)

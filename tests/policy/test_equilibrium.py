@@ -70,10 +70,11 @@ def test_a_missed_tolerance_is_an_error_that_gives_the_numbers():
 
 
 def test_several_equilibria_are_reported_when_competition_attracts():
-    drawn = {"observed_competition": 0, "future_competition": 2.5, "Intercept": -8, "sd(lead_id)": 0.5}
-    truth = simulate_market("babysitting", 2, several_purchases=True, coefficients={"sd(lead_id)": 0.5})
+    drawn = {"observed_competition": 0, "future_competition": 2.5}
+    truth = simulate_market("babysitting", 2, several_purchases=True)
     switches = replace(truth.blueprint.switches, coefficients=drawn)
-    herding = replace(truth, blueprint=replace(truth.blueprint, switches=switches))
+    views = truth.views.assign(_base=truth.views["_base"] - 5)
+    herding = replace(truth, blueprint=replace(truth.blueprint, switches=switches), views=views)
     result = compare(herding, ["display"], runs=2)
     assert not result.equilibria["unique"].any()
     assert (result.equilibria["rate_from_above"] > 10 * result.equilibria["rate_from_below"]).all()

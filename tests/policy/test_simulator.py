@@ -49,10 +49,15 @@ def test_the_log_shows_what_agents_saw_and_a_seed_fixes_it():
     assert not log["hired"].notna()[log["purchased"] == 0].any()
 
 
+def by_lead(truth, values):
+    """Each lead's mean, less that of its service type."""
+    values = pd.Series(values)
+    within = values - values.groupby(truth.market.rows["service_type"], observed=True).transform("mean")
+    return within.groupby(truth.market.lead).mean()
+
+
 def lead_correlation(truth, values):
-    market = truth.market
-    quality = pd.Series(truth.utility().base).groupby(market.lead).mean()
-    return quality.corr(pd.Series(values).groupby(market.lead).mean())
+    return by_lead(truth, truth.utility().base).corr(by_lead(truth, values))
 
 
 SIGNS = {
@@ -65,7 +70,7 @@ SIGNS = {
     "quality_price": lambda t: lead_correlation(t, t.price_rule.list_prices(t.market)) > 0.2,
     "quality_views": lambda t: lead_correlation(t, np.bincount(t.market.lead)[t.market.lead]) > 0.25,
     "budgets": lambda t: t.market.available.mean() < 0.95 and t.log["budget"].min() >= 0,
-    "skewed_effects": lambda t: pd.Series(t.utility().base).skew() > 0.7,
+    "skewed_effects": lambda t: by_lead(t, t.utility().base).skew() > 0.7,
     "ignore_competition": lambda t: t.params["observed_competition"] == 0,
     "random_price": lambda t: np.std(t.utility().slopes["price"]) > 0.003,
     "endogenous_prices": lambda t: "cost" in t.log and t.log["cost"].corr(t.log["price"]) > 0.4,
