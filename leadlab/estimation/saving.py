@@ -5,7 +5,8 @@ import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import PackageNotFoundError, version
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -18,30 +19,22 @@ from leadlab.files import FilePath, atomic
 FORMAT, FORMAT_VERSION = "leadlab", 1
 SUFFIX = ".leadlab"
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "statsmodels", "linearmodels", "duckdb", "pyarrow")
+_version = cache(version)
 
 
 def versions() -> dict[str, str]:
     """Of leadlab and of the libraries that can move a result."""
-    found = {"leadlab": __version__}
-    for name in _LIBRARIES:
-        try:
-            found[name] = version(name)
-        except PackageNotFoundError:
-            continue
-    return found
+    return {"leadlab": __version__} | {name: _version(name) for name in _LIBRARIES}
 
 
 def save(
-    result: object, path: FilePath, *, about: Mapping[str, Any] | None = None, quick: bool = False
+    result: object, path: FilePath, *, about: Mapping[str, Any] | None = None, compress: bool = True
 ) -> None:
-    """Write a result atomically. `about` is JSON that describes it.
-
-    `quick` is for files that only resume a run: nothing is compressed, and no deferred field is computed.
-    """
-    packer = Packer(compute=not quick)
+    """Write a result atomically. `about` is JSON that describes it."""
+    packer = Packer()
     value = packer.pack(result)
     header = {"format": FORMAT, "version": FORMAT_VERSION, "versions": versions(), "about": dict(about or {})}
-    compression = zipfile.ZIP_STORED if quick else zipfile.ZIP_DEFLATED
+    compression = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w", compression, compresslevel=1) as archive:
         for name, content in (("header.json", header), ("value.json", value)):
             with archive.open(name, "w") as member:

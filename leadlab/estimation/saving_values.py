@@ -23,9 +23,8 @@ _MASKED = re.compile(r"boolean|U?Int(8|16|32|64)|Float(32|64)")
 
 
 class Packer:
-    def __init__(self, compute: bool) -> None:
+    def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self._compute = compute
         self._numbers: dict[int, int] = {}
 
     def pack(self, value: Any) -> Any:
@@ -74,12 +73,8 @@ class Packer:
         kind = type(value)
         if not dataclasses.is_dataclass(kind) or not _MODULE.fullmatch(kind.__module__):
             raise InputError(f"A {kind.__name__} cannot be saved. Convert it to text, numbers or dates.")
-        fields = {field.name: self.pack(self._field(value, field.name)) for field in dataclasses.fields(kind)}
+        fields = {field.name: self.pack(getattr(value, field.name)) for field in dataclasses.fields(kind)}
         return {"kind": "record", "module": kind.__module__, "name": kind.__name__, "fields": fields}
-
-    def _field(self, record: Any, name: str) -> Any:
-        deferred = callable(getattr(record, "__dict__", {}).get(name))
-        return math.nan if deferred and not self._compute else getattr(record, name)
 
     def _array(self, array: np.ndarray) -> dict[str, Any]:
         if array.dtype.hasobject:

@@ -24,6 +24,8 @@ from leadlab.tasks import Client, finished_tasks
 
 Result = TypeVar("Result")
 
+_FEW_MARKETS = 20  # with more, one market is a small part of the work, and only whole markets are kept
+
 
 def run_study(
     study: Study | FilePath | Mapping[str, Any], out: FilePath, client: Client | None = None
@@ -54,7 +56,7 @@ def report_study(study: Study, page: Path, client: Client | None = None) -> Stud
 def fit_study(study: Study, file: Path, client: Client | None = None) -> MarketFits:
     """Fit and save. The file holds a `MarketFit` if the study has one market."""
     run = _Run.start(study, file, client)
-    fits, failures = run.each_market("Fitting", Job.fit, None)
+    fits, failures = run.each_market("Fitting", Job.fit, "fitted")
     run.require_interventions(fit.market.interventions for fit in fits.values())
     saved: MarketFit | MarketFits = MarketFits(fits, failures)
     if len(run.sources.markets) == 1:
@@ -119,7 +121,9 @@ class _Run:
         }
         left = [each for each in markets if done[each.name] is None]
         across = self._spreads_markets()
-        job = self.job if across else replace(self.job, stages=self.stages, client=self.client)
+        job = self.job if across else replace(self.job, client=self.client)
+        if not across and len(markets) <= _FEW_MARKETS:
+            job = replace(job, stages=self.stages)
         task = partial(_attempt, work, job) if len(markets) > 1 else partial(work, job)
         for position, result in finished_tasks(
             task, left, self.client if across else None, description=description

@@ -47,7 +47,7 @@ class Stages:
     def keep(self, name: str, result: Result) -> Result:
         if self.folder is not None:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # stages hold the log's rows
-            save(result, self._path(name), quick=True)
+            save(result, self._path(name), compress=False)
         return result
 
     def run(self, name: str, work: Callable[[], Result]) -> Result:
