@@ -5,13 +5,13 @@ Without a log, the cleaning preset is simulated.
 """
 
 import argparse
-import time
-from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 import leadlab as ll
-from leadlab.counterfactuals.kernel import Draw, Views
+from benchmarks.timing import timed
+from leadlab.counterfactuals.kernel import Draw
 from leadlab.counterfactuals.replay import Arena
 from leadlab.counterfactuals.scenarios import Scenario
 from leadlab.estimation.utility import Utility
@@ -19,8 +19,9 @@ from leadlab.simulation.simulator import simulate_market
 from leadlab.threads import thread_count
 
 
-def numpy_replay(views: Views, draw: Draw, rates: np.ndarray) -> np.ndarray:
+def numpy_replay(arena: Arena, draw: Draw, rates: np.ndarray) -> np.ndarray:
     """The simplest market: flat prices, one purchase a day, and all of a day's views at one moment."""
+    views, earlier_row = arena.views, arena.market.earlier_row
     price, observed, future = draw.slopes[0, :3]
     fixed = (
         draw.base
@@ -31,7 +32,7 @@ def numpy_replay(views: Views, draw: Draw, rates: np.ndarray) -> np.ndarray:
     sold, owned, bought = np.zeros(views.n_leads), np.zeros(len(fixed) + 1, bool), []
     for s in range(len(views.agent)):
         rows = slice(views.starts[s], views.starts[s + 1])
-        owned[rows] = owned[views.earlier_row[rows]]
+        owned[rows] = owned[earlier_row[rows]]
         utility = np.where(owned[rows], -np.inf, fixed[rows] + observed * sold[views.lead[rows]])
         best = np.argmax(utility)
         if utility[best] > draw.outside[0, s]:
@@ -41,19 +42,8 @@ def numpy_replay(views: Views, draw: Draw, rates: np.ndarray) -> np.ndarray:
     return np.array(bought)
 
 
-def seconds(work: Callable[[], object], repeats: int) -> float:
-    """The fastest of several tries, after one that loads the kernels."""
-    work()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def main(quick: bool = False, log: str | None = None) -> None:
-    scale, repeats = (0.1, 1) if quick else (1.0, 3)
+    scale, repeats = (0.1, 2) if quick else (1.0, 3)
     simple = simulate_market("cleaning", scale, count_prices=False, last_hours_discount=False)
     arena, true, rates = (
         Arena(simple.market, simple.beliefs, simple.price_rule, ()),
@@ -62,19 +52,19 @@ def main(quick: bool = False, log: str | None = None) -> None:
     )
     policy = arena.policy(Scenario())
     draw = arena.run(Utility(true.base, true.slopes, -np.inf), seed=0).draw(policy)
-    if not np.array_equal(arena.play(policy, draw, rates).row, numpy_replay(arena.views, draw, rates)):
+    if not np.array_equal(arena.play(policy, draw, rates).row, numpy_replay(arena, draw, rates)):
         raise AssertionError("The kernel and the loop made different purchases.")
-    ours = seconds(lambda: arena.play(policy, draw, rates), 20 * repeats)
-    loop = seconds(lambda: numpy_replay(arena.views, draw, rates), repeats)
+    ours, _ = timed(lambda: arena.play(policy, draw, rates), 20 * repeats)
+    loop, _ = timed(lambda: numpy_replay(arena, draw, rates), repeats)
     print(f"One replay of {simple.market.n_rows:,} simulated views, with identical purchases")
     print(f"  kernel {1e3 * ours:.2f} ms, NumPy loop {1e3 * loop:.0f} ms: {loop / ours:.0f}x (goal 100x)")
 
     source = ll.read_log(log or ll.simulate("cleaning", scale))
     covariates = "service_type + total_reviews" if log else simple.covariates + " + final_discount"
-    fits = []
-    fitting = seconds(lambda: fits.append(ll.fit_market(source, covariates, "2022-03-21")), repeats)
-    comparing = seconds(
-        lambda: ll.compare(fits.pop(), ["display", "hide", "hide-pessimistic"], runs=50), repeats
+    fitting, fit = timed(lambda: ll.fit_market(source, covariates, "2022-03-21"), repeats)
+    # A copy has none of the fit's caches, as in a first comparison.
+    comparing, _ = timed(
+        lambda: ll.compare(replace(fit), ["display", "hide", "hide-pessimistic"], runs=50), repeats
     )
     print(f"3 scenarios of 50 equilibrium runs on {log or 'the cleaning preset'}, {thread_count()} threads")
     print(f"  compare {comparing:.2f} s, fit {fitting:.2f} s: {comparing / fitting:.2f} of it (goal: < 1)")
