@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from leadlab.arrays import Floats, Ints
+from leadlab.arrays import Bools, Floats, Ints
 
 Distribution = Literal["normal", "lognormal", "-lognormal", "triangular", "uniform"]
 
@@ -50,6 +50,21 @@ class RandomBlock:
         return [(i, j) for i in range(self.dim) for j in range(i + 1) if self.correlated or i == j]
 
 
+ABSENT = 2.0**-100  # the factor on the odds of a row that has left its set
+
+
+@dataclass(frozen=True, eq=False)
+class Unordered:
+    """Runs of choices whose order is unknown. A run of k choices has k - 1 middle sets, which hold all k rows.
+
+    The rows chosen before a set are absent from it. `Problem.offset` says so for one order, the listed one.
+    """
+
+    sizes: Ints
+    rows: Ints  # by run, middle set and choice
+    absent: Bools  # in the listed order
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A logit on ragged sets.
@@ -69,6 +84,7 @@ class Problem:
     # That is how the error of an earlier step (beliefs, a first stage) reaches the covariance.
     held: int = 0
     offset: Floats | None = None  # added to each row's utility
+    unordered: Unordered | None = None  # only the sampler integrates the order out
 
     @property
     def n_sets(self) -> int:

@@ -150,7 +150,7 @@ def test_a_buyer_chooses_again_among_the_remaining_leads():
     options = np.bincount(market.set_of_row, market.available)
     busy = int(np.argmax((bought == 2) & (options > 2)))
     for thesis, sizes, chosen in ((False, [0, -1, -2], [1, 1, 0]), (True, [0, 0], [1, 1])):
-        choices = choices_of(market, thesis, ())
+        choices = choices_of(market, thesis, (), market.available)
         own = market.set_of_row[choices.source] == busy
         rounds = pd.Series(choices.chosen[own]).groupby(choices.sets[own])
         assert list(rounds.size() - options[busy]) == sizes
@@ -200,6 +200,31 @@ def test_without_an_intervention_the_price_assumption_is_stated():
     fit = ll.fit_market(log, "service_type")
     assert "lead_list_price" not in fit.params
     assert any("unrelated to lead quality" in note for note in fit.notes)
+
+
+def test_a_level_that_nobody_bought_is_named_and_never_sells(small):
+    unsold = small.log.groupby("lead_id")["purchased"].transform("sum") == 0
+    log = small.log.assign(area=np.where(unsold & (small.log["lead_id"] % 9 == 0), "a remote one", "town"))
+    fit = ll.fit_market(log, "area + service_type", DATE)
+    assert any("nobody bought a lead where area is a remote one" in note for note in fit.notes)
+    np.testing.assert_array_equal(np.isinf(fit.utility(0).base), fit.market.rows["area"] != "town")
+
+
+def test_the_order_of_a_days_purchases_does_not_matter():
+    simulated = ll.simulate_market(
+        "cleaning", scale=0.15, seed=9, several_purchases=True, coefficients={"sd(lead_id)": 2.5}
+    )
+    market, settings = simulated.market, MarketSettings(simulated.covariates, tolerance=0.03)
+    flip = (
+        market.starts[market.set_of_row] + market.starts[market.set_of_row + 1] - 1 - np.arange(market.n_rows)
+    )
+    arrays = {
+        name: getattr(market, name)[flip] for name in ("lead", "time", "age", "available", "earlier_row")
+    }
+    reversed_sets = replace(market, rows=market.rows.take(flip).reset_index(drop=True), **arrays)
+    fit, other = (fit_arrays(each, settings, closing=False) for each in (market, reversed_sets))
+    assert ((fit.params - other.params) / fit.std_errors).abs().max() < 0.15
+    assert (misses(fit, simulated) < 3).all()
 
 
 def test_markets_are_fitted_apart_and_a_failure_loses_no_other(small, fit):

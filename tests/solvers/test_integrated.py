@@ -1,7 +1,8 @@
 """The sampler against likelihoods that quadrature can compute exactly."""
 
+from collections import Counter
 from dataclasses import replace
-from itertools import product
+from itertools import permutations, product
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from leadlab.estimation.integrated.path import build_path
 from leadlab.estimation.logit import probabilities
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.mixed.solver import solve_mixed
-from leadlab.estimation.problem import RandomBlock
+from leadlab.estimation.problem import ABSENT, RandomBlock
 from tests.solvers.problems import dummies, factor, loglik, random_problem
 
 
@@ -68,6 +69,22 @@ def test_an_effect_with_two_loadings_is_drawn_exactly():
     log_density = grid * (loadings @ [2, 1]) - np.exp(np.outer(grid, loadings)) @ [0.3, 2.0] - grid**2 / 2
     cumulative = np.cumsum(np.exp(log_density - logsumexp(log_density)))
     assert stats.kstest(np.interp(u[:, 0], grid, cumulative), "uniform").pvalue > 0.001
+
+
+def test_orders_are_drawn_in_proportion_to_their_likelihood():
+    rng, odds = np.random.default_rng(2), np.array([9.0, 1.0, 0.2])
+    absent = np.array([True, False, False, True, True, False])
+    rate, order, seen = np.tile(odds, 2) * ABSENT**absent, np.arange(3), Counter()
+    layout = (np.array([3]), np.arange(6), np.repeat(np.arange(2, dtype=np.int32), 3), np.array([0, 3, 6]))
+    for _ in range(20_000):
+        kernels.redraw_orders(*layout, order, absent, rate, np.ones(2), rng)
+        seen[tuple(order)] += 1
+    weights = {
+        each: 1 / (1 + odds[list(each[1:])].sum()) / (1 + odds[each[2]]) for each in permutations(range(3))
+    }
+    for each, weight in weights.items():
+        assert seen[each] / 20_000 == pytest.approx(weight / sum(weights.values()), abs=0.015)
+    np.testing.assert_array_equal(rate, np.tile(odds, 2) * ABSENT**absent)
 
 
 def test_metropolis_kernels_match_numpy():

@@ -9,6 +9,7 @@ from leadlab.estimation.integrated import kernels
 from leadlab.estimation.integrated.model import Block, Model
 from leadlab.estimation.integrated.path import Averages, Path, gradients
 from leadlab.estimation.logit import probabilities
+from leadlab.estimation.problem import ABSENT
 
 KEPT_DRAWS = 32  # at least, for each chain
 _BATCH_VALUES = 24_000_000
@@ -55,6 +56,11 @@ class Chain:
         self.batch = np.empty((int(np.clip(_BATCH_VALUES // rows, 1, 12)), rows))
         self.residuals = self.batch[0]
         self.strides = [np.full((len(block.sold), 1), 0.8) for block in model.blocks]
+        if (runs := model.problem.unordered) is not None:
+            self.absent = runs.absent.copy()
+            self.ranks = np.arange(runs.sizes.sum()) - np.repeat(
+                np.cumsum(runs.sizes) - runs.sizes, runs.sizes
+            )
         # w is stale after a step that integrates it out, so those steps come last.
         self.order = sorted(
             range(len(model.blocks)),
@@ -67,6 +73,8 @@ class Chain:
         self.rate = probabilities(problem, model.utility(theta, self.latent))[0] + 1e-200
         inside = np.add.reduceat(self.rate, problem.starts[:-1])
         self.outside = np.maximum(1 - inside, 1e-15) * problem.outside
+        if (runs := problem.unordered) is not None:
+            self.rate[runs.rows] *= ABSENT ** (1.0 * self.absent - runs.absent)
         sums = [np.zeros(model.cells.size) for _ in range(4)]
         own_terms: list[Floats] = [
             np.zeros((len(block.sold), len(block.tastes.positions))) for block in model.blocks
@@ -124,6 +132,10 @@ class Chain:
                 accepted = self._metropolis(b, block)
                 if adapt:
                     self.strides[b] = np.clip(self.strides[b] * np.exp(0.25 * (accepted - 0.35)), 0.05, 1.0)
+        problem = self.model.problem
+        if (runs := problem.unordered) is not None:
+            layout = (runs.sizes, runs.rows, problem.set_of_row[runs.rows], problem.starts)
+            kernels.redraw_orders(*layout, self.ranks, self.absent, self.rate, self.outside, self.rng)
         self._redraw_sets()
 
     def _redraw_sets(self) -> None:

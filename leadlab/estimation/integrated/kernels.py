@@ -9,6 +9,7 @@ import numpy as np
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
+from leadlab.estimation.problem import ABSENT
 
 
 @kernel
@@ -81,6 +82,36 @@ def redraw_intercepts(
     exposure[-1] = 1.0
     for row in range(len(rate)):
         rate[row] *= exposure[cells[row]]
+
+
+@kernel
+def redraw_orders(
+    sizes: Ints,
+    rows: Ints,
+    sets: Ints,
+    starts: Ints,
+    order: Ints,
+    absent: Bools,
+    rate: Floats,
+    outside: Floats,
+    rng: np.random.Generator,
+) -> None:
+    """Offer each neighbouring pair of a run's choices a swap, which changes one set's denominator alone."""
+    run = entry = 0
+    for size in sizes:
+        for turn in range(run, run + size - 1):
+            gone, present, s = entry + order[turn], entry + order[turn + 1], sets[entry]
+            rest = outside[s]
+            for row in range(starts[s], starts[s + 1]):
+                rest += 0.0 if row == rows[present] else rate[row]
+            now, swapped = rest + rate[rows[present]], rest + rate[rows[gone]] / ABSENT
+            if rng.random() * (now + swapped) < now:
+                rate[rows[gone]] /= ABSENT
+                rate[rows[present]] *= ABSENT
+                absent[gone], absent[present] = False, True
+                order[turn], order[turn + 1] = order[turn + 1], order[turn]
+            entry += size
+        run += size
 
 
 @kernel

@@ -13,6 +13,7 @@ from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.beliefs import Beliefs
+from leadlab.estimation.design_columns import first_few, holds_numbers
 from leadlab.estimation.history import BUDGET, History, UnsoldFlag
 from leadlab.estimation.marketplace.groups import thesis_groups
 from leadlab.estimation.marketplace.quality import LIST_PRICE, POPULARITY
@@ -51,6 +52,11 @@ def view_frame(market: Market, beliefs: Beliefs, settings: MarketSettings, histo
     for name, values in (("age", market.age), ("regime", market.regime)):
         if name in used and name not in frame:
             frame[name] = values
+    for name, unsold in unsold_levels(
+        market, settings
+    ).items():  # their rows are left out, so any level will do
+        column = frame[name].mask(unsold, frame[name].iloc[int(np.argmax(market.purchased))])
+        frame[name] = column.astype("category").cat.remove_unused_categories()
     for rule in history:
         if rule.column in frame and not isinstance(rule, UnsoldFlag):
             frame[rule.column] = frame[rule.column].to_numpy()[_up_to_purchase(market)]
@@ -59,6 +65,32 @@ def view_frame(market: Market, beliefs: Beliefs, settings: MarketSettings, histo
             frame[factor.name] = pd.Categorical.from_codes(factor.codes, factor.levels)
     frame[REPEAT] = np.int8(0)
     return frame
+
+
+def unsold_levels(market: Market, settings: MarketSettings) -> dict[str, Bools]:
+    """By category, the rows of levels that nobody bought. Their coefficient is minus infinity."""
+    found = {}
+    for name in settings.covariate_columns:
+        if (
+            name in market.rows
+            and not holds_numbers(column := market.rows[name])
+            and column.dtype.kind not in "mM"
+        ):
+            unsold = ~column.isin(column[market.purchased].unique()).to_numpy()
+            found |= {name: unsold} if unsold.any() else {}
+    return found
+
+
+def options_of(market: Market, settings: MarketSettings) -> tuple[Bools, tuple[str, ...]]:
+    """The rows that the utility is fitted on, and a note for each category that rules some out."""
+    options, notes = market.available, []
+    for name, unsold in unsold_levels(market, settings).items():
+        options = options & ~unsold
+        notes.append(
+            f"Separation: nobody bought a lead where {name} is {first_few(market.rows[name][unsold].unique())}. "
+            f"The coefficient is minus infinity, so these {unsold.sum():,} views never sell, in the fit or a replay."
+        )
+    return options, tuple(notes)
 
 
 def _weekdays(market: Market) -> "pd.Categorical[str]":
@@ -91,14 +123,13 @@ class Choices:
         return frame.assign(choice_set=self.sets, purchased=self.chosen, **{REPEAT: repeat.astype(np.int8)})
 
 
-def choices_of(market: Market, thesis: bool, history: History, training: Bools | None = None) -> Choices:
+def choices_of(market: Market, thesis: bool, history: History, used: Bools) -> Choices:
     """Several purchases in a day are rounds, in the order of their views.
 
     By default a buyer chooses again among the remaining leads, until the outside option. If nobody ever buys
     twice, there is one round. The thesis repeats the whole set once for each purchase.
     """
     rank = earlier_in_group(market.purchased, opens_group(market.set_of_row))
-    used = market.available if training is None else market.available & training
     bought = np.bincount(market.set_of_row[market.purchased & used], minlength=market.n_sets)
     rounds = np.maximum(bought, 1) if thesis or bought.max() < 2 else bought + 1
     budget = market.budget if any(rule.column == BUDGET for rule in history) and not thesis else None

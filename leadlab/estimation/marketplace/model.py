@@ -1,6 +1,7 @@
 """The marketplace utility, handed to the choice engine."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from leadlab.estimation.marketplace.frame import REPEAT, Choices
 from leadlab.estimation.marketplace.groups import id_levels
 from leadlab.estimation.marketplace.quality import explained_covariance
 from leadlab.estimation.marketplace.result import SHOCK
+from leadlab.estimation.marketplace.rounds import solve_unordered
 from leadlab.estimation.marketplace.settings import MarketSettings
 from leadlab.estimation.marketplace.unseen import Gaps, Trials, solve_with_unseen
 from leadlab.estimation.mixed.options import MixedOptions
@@ -108,7 +110,8 @@ class MarketModel:
         try:
             if settings.estimator == "thesis":
                 return solve_with_shock(problem, settings.seed)
-            return solve_with_unseen(problem, *self._unseen(design), settings.seed, settings.tolerance)
+            solver = partial(solve_with_unseen, *self._unseen(design), settings.seed, settings.tolerance)
+            return solve_unordered(problem, self.choices, self.market.n_sets, solver)
         except IdentificationError:
             explain_failure(problem)
             raise

@@ -14,7 +14,7 @@ from leadlab.errors import InputError, unknown
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.closing import Closing
 from leadlab.estimation.history import History
-from leadlab.estimation.marketplace.frame import REPEAT, view_frame
+from leadlab.estimation.marketplace.frame import REPEAT, options_of, unsold_levels, view_frame
 from leadlab.estimation.marketplace.settings import MarketSettings
 from leadlab.estimation.mixed.tastes import fixed_part, tastes_of
 from leadlab.estimation.pricing import PriceRule
@@ -116,6 +116,7 @@ class MarketFit(Estimates):
                 base += coefficients[column] * own
         for codes, values in zip(self._absorbed_codes, choice.absorbed, strict=True):
             base += values.at(0, step)[:, 0].take(codes)
+        base[self._never_sold] = -np.inf
         slopes = {
             name: sum(coefficients[j] * unit for j, unit in terms) for name, terms in columns.moving.items()
         }
@@ -130,6 +131,11 @@ class MarketFit(Estimates):
         size = np.sqrt(np.diag(covariance)) + 1e-300
         values, vectors = np.linalg.eigh(covariance / size / size[:, None])
         return np.asarray(size[:, None] * (vectors * np.sqrt(values.clip(0))) @ vectors.T)
+
+    @cached_property
+    def _never_sold(self) -> Ints:
+        masks = unsold_levels(self.market, self.settings).values()
+        return np.flatnonzero(np.any([np.zeros(self.market.n_rows, bool), *masks], axis=0))
 
     @cached_property
     def _absorbed_codes(self) -> list[Ints]:
@@ -177,7 +183,7 @@ class MarketFit(Estimates):
         """Unobserved quality stays with its row. Rows that were no option have none."""
         assert self.choice.control is not None
         assert self.choice.data is not None
-        available, names = self.market.available, self.choice.control.residual_names
+        available, names = options_of(self.market, self.settings)[0], self.choice.control.residual_names
         residuals = np.zeros((len(available), len(names)))
         residuals[available] = self.choice.data[names].to_numpy()[: available.sum()]
         return residuals

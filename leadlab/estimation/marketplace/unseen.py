@@ -107,7 +107,7 @@ def _runs(sales: Ints) -> tuple[Ints, Ints, Bools]:
 
 
 def solve_with_unseen(
-    problem: Problem, before: Trials | None, omitted: Trials | None, seed: int, tolerance: float
+    before: Trials | None, omitted: Trials | None, seed: int, tolerance: float, problem: Problem
 ) -> Solution:
     """`solve_integrated` for a problem whose last two blocks are the leads and the agents."""
     if before is None and omitted is None:
@@ -190,6 +190,8 @@ def _joint(problem: Problem, before: Trials | None, omitted: Trials | None) -> P
         starts=np.concatenate([problem.starts, rows + 1 + np.arange(added)]),
         choice=np.concatenate([problem.choice, np.where(joined("sold"), rows + np.arange(added), -1)]),
         weights=np.concatenate([problem.weights, joined("weights")]),
-        offset=np.concatenate([np.zeros(rows), joined("offset")]),
+        offset=np.concatenate(
+            [np.zeros(rows) if problem.offset is None else problem.offset, joined("offset")]
+        ),
         blocks=tuple(blocks),
     )
