@@ -33,7 +33,9 @@ class Spellings:
         try:
             self._codes, distinct = pd.factorize(column)
         except TypeError:  # lists and other unhashable cells
-            self._codes, distinct = pd.factorize(column.astype(str))
+            self._codes, distinct = pd.factorize(column.map(str))
+        if distinct.inferred_type == "bytes":  # such as binary UUIDs
+            distinct = distinct.map(bytes.hex)
         self._codes = self._codes.astype(np.int32)
         text = pa.array(distinct.astype("string[pyarrow]").array).cast(pa.large_string())
         self.text = pc.utf8_trim_whitespace(text)

@@ -96,7 +96,7 @@ def absent_columns(role: str, present: Collection[str], needed: Collection[str])
                     f"The {'log' if role == 'views' else f'{role} table'} has no column `{name}` "
                     f"({LOG_SCHEMA.columns[name].description}). Add it, or give its name under "
                     f"`columns`, as in --column {key}={nearest[0] if nearest else 'NAME'}. "
-                    f"Other columns: {repr(spare[:20])[:400]}.",
+                    f"Other columns: {', '.join(spare[:20])[:400] or 'none'}.",
                     column=name,
                 )
             )

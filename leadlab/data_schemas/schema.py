@@ -1,5 +1,9 @@
 """The log's columns, declared once. `LOG_SCHEMA.validate(log.frame)` holds for every log that was read."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from pandera.pandas import Check, Column, DataFrameSchema
@@ -7,38 +11,43 @@ from pandera.pandas import Check, Column, DataFrameSchema
 from leadlab.data_schemas.defects import Defect, in_rows
 
 
-def _column(
-    kind: str, description: str, *checks: Check, required: bool = True, blank: bool = False
-) -> Column:
+@dataclass(frozen=True)
+class _Rule:
+    holds: Callable[[Any], Any]
+    error: str
+    remedy: str
+
+
+def _column(kind: str, description: str, *rules: _Rule, required: bool = True, blank: bool = False) -> Column:
     return Column(
-        checks=list(checks),
+        checks=[Check(rule.holds, error=rule.error, description=rule.remedy) for rule in rules],
         required=required,
         nullable=blank,
         description=description,
-        metadata={"kind": kind},
+        metadata={"kind": kind, "rules": rules},
     )
 
 
-_FINITE = Check(np.isfinite, error="an infinite value", description="Correct these rows.")
-_NOT_NEGATIVE = Check(
+_FINITE = _Rule(np.isfinite, error="an infinite value", remedy="Correct these rows.")
+_NOT_NEGATIVE = _Rule(
     lambda values: values >= 0,
     error="a negative value",
-    description="Correct these rows, and leave out refunds.",
+    remedy="Correct these rows, and leave out refunds.",
 )
-_COUNT = Check(
+_COUNT = _Rule(
     lambda values: ((values == np.floor(values)) & (values < 1e9)) | np.isinf(values),
     error="a value that is not a count",
-    description="Give whole numbers, or leave the column out to have it rebuilt.",
+    remedy="Give whole numbers, or leave the column out to have it rebuilt.",
 )
-_YES_OR_NO = Check(
+_YES_OR_NO = _Rule(
     lambda values: (values == 0) | (values == 1),
     error="neither yes nor no",
-    description="Use 1 and 0, true and false, or yes and no.",
+    remedy="Use 1 and 0, true and false, or yes and no.",
 )
-_PLAUSIBLE = Check(
+_PLAUSIBLE = _Rule(
     lambda times: times.dt.year.between(1971, 2199),
     error="a placeholder date",
-    description="Give the true time.",
+    remedy="Give the true time.",
 )
 
 LOG_SCHEMA = DataFrameSchema(
@@ -68,10 +77,9 @@ FILL_IN = "Fill them in. No row is dropped for you, because that would change it
 
 
 def schema_defects(name: str, values: pd.Series, blank: pd.Series) -> list[Defect]:
-    """Each check is called directly, because an environment variable can switch `validate` off."""
+    """Each rule is applied directly, because an environment variable can switch `validate` off."""
     column = LOG_SCHEMA.columns[name]
     defects = [] if column.nullable else in_rows(blank, values, "a missing value", FILL_IN)
-    for check in column.checks:
-        failed = ~check._check_fn(values) & values.notna()
-        defects += in_rows(failed, values, str(check.error), str(check.description))
+    for rule in column.metadata["rules"]:
+        defects += in_rows(~rule.holds(values) & values.notna(), values, rule.error, rule.remedy)
     return defects

@@ -95,7 +95,7 @@ def digest_of(source: Source, cells: pd.DataFrame | None = None) -> str:
         assert cells is not None
         digest = hashlib.sha256(repr(list(cells.columns)).encode())
         for _, column in cells.items():
-            hashable = column.astype(str) if column.dtype == object else column
+            hashable = column.map(str) if column.dtype == object else column
             digest.update(pd.util.hash_pandas_object(hashable, index=False).to_numpy().tobytes())
         return digest.hexdigest()
     path = existing(source)
@@ -153,6 +153,8 @@ def _load_file(path: Path, reading: Reading, expected: Collection[str]) -> pd.Da
     if suffix == ".dta":
         return _numbered(pd.read_stata(path))
     grid = _workbook(path, reading, expected) if suffix in _WORKBOOKS else _delimited(path, reading)
+    if grid.num_columns == 1 and grid.num_rows > 1 and len(expected) > 1 and suffix not in _WORKBOOKS:
+        raise InputError(f"{path} reads as a single column. Set `separator`, or look for an unclosed quote.")
     return _below_header(grid, expected)
 
 

@@ -129,8 +129,8 @@ def _zone_name(zone: tzinfo | None) -> str | float | None:
     return offset.total_seconds()
 
 
-def _zone(name: str | float) -> tzinfo:
-    return ZoneInfo(name) if isinstance(name, str) else timezone(timedelta(seconds=name))
+def _zone(name: str | float) -> tzinfo | str:
+    return ZoneInfo(name).key if isinstance(name, str) else timezone(timedelta(seconds=name))
 
 
 class Unpacker:

@@ -107,6 +107,7 @@ FRAMES = {
     "all text": lambda: LOG.astype(str),
     "objects": lambda: LOG.astype(object),
     "categories": lambda: LOG.astype(dict.fromkeys(["agent_id", "lead_id", "purchased"], "category")),
+    "nested and binary columns": lambda: pa.table(LOG.assign(tags=[[1, 2]] * len(LOG), token=b"\xff")),
     "ids in the index": lambda: LOG.set_index(["agent_id", "lead_id"]),
 }
 
@@ -238,3 +239,12 @@ def test_any_table_is_read_with_types(tmp_path):
     np.testing.assert_array_equal(table["unit_cost"], [1250.5, np.nan, 3.25])
     with pytest.raises(InputError, match=r"`note`.*row 3 '3\+'.*`text`"):
         read_table(path)
+
+
+@pytest.mark.parametrize("row", ["1,2", "1,2,3,4,5,6,7,8,9,10", '1,2,3,4,5,6,"open,8,9'])
+@pytest.mark.parametrize("place", [5, 3000], ids=["early", "past the sample"])
+def test_a_malformed_row_is_never_skipped(tmp_path, row, place):
+    header, *lines = CSV.splitlines()
+    lines *= 6
+    with pytest.raises(InputError):
+        ll.read_log(written(tmp_path, "\n".join([header, *lines[:place], row, *lines[place:]])))

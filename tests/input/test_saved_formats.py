@@ -3,12 +3,14 @@
 `python -m tests.input.test_saved_formats` writes the files of the current version.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import leadlab as ll
+from leadlab.estimation.closing import fit_closing
 from leadlab.estimation.saving import FORMAT_VERSION, read_header, save
 
 FOLDER = Path(__file__).parent / "saved"
@@ -54,6 +56,8 @@ def write_current_version():
             effects=["lead_id"],
         ),
     }
+    larger = ll.simulate_market("plumbing", scale=0.3).market  # enough feedback for a closing model
+    fits["market"] = replace(fits["market"], closing=fit_closing([larger], "total_reviews"))
     for kind, fit in fits.items():
         save(fit, FOLDER / f"{kind}-v{FORMAT_VERSION}.leadlab", about={"params": fit.params.to_dict()})
 
