@@ -33,9 +33,9 @@ def chromium() -> Iterator[Browser]:
 
 
 def example(quick: bool) -> str:
-    scale, runs, replicates = (0.15, 4, 2) if quick else (1.0, 50, 20)
-    market = ll.simulate_market("plumbing", scale=scale, seed=0)
-    log = market.log.assign(market="plumbing")
+    scale, runs, replicates = (0.1, 4, 2) if quick else (0.5, 50, 20)
+    market = ll.simulate_market("cleaning", scale=scale, seed=0)
+    log = market.log.assign(market="cleaning")
     fit = ll.fit_market(log, market.covariates, market.interventions, control_function=not quick)
     findings = ll.gather_findings(
         fit,

@@ -106,4 +106,4 @@ def utility_dispersion(fit: MarketFit, *, seed: int = 0) -> "pd.Series[float]":
             own_mean = np.bincount(lead, value)[lead] / np.bincount(lead)[lead]
             moments.append([value.mean(), value.var(), own_mean.var()])
     names = ["mean", "variance", "variance_between_leads"]
-    return pd.Series(np.mean(moments, axis=0), index=names, dtype=float, name=fit.market.name)
+    return pd.DataFrame(moments, columns=names).mean().rename(fit.market.name)

@@ -19,7 +19,7 @@ OUTCOMES = {
     "wasted_leads": ("Wasted leads", "the share of leads that nobody buys"),
     "congestion": ("Congestion", "the share of sold leads that have two or more buyers"),
     "purchases": ("Purchases", "sales of leads to agents"),
-    "agent_surplus": ("Agents' surplus", "what their purchases are worth to agents beyond the price"),
+    "agent_surplus": ("Agents' surplus", "what agents gain beyond the price, in the log's units"),
     "spend_per_job": ("Spend per job", "what agents pay for leads for each job that they win"),
 }
 _POLICIES = {
@@ -65,7 +65,7 @@ def span(low: str, high: str) -> str:
 
 @dataclass(frozen=True)
 class Change:
-    """`estimate`, `low` and `high` are differences for shares, and relative changes for the rest."""
+    """`estimate`, `low` and `high` are differences for shares or if `in_units`, and else relative changes."""
 
     metric: str
     before: float
@@ -73,7 +73,8 @@ class Change:
     estimate: float
     low: float
     high: float
-    chance_better: float
+    chance_better: float = math.nan
+    in_units: bool = False
 
     @property
     def sign(self) -> int:
@@ -100,7 +101,7 @@ class Change:
         decimals = 2 if 0 < abs(value) < 0.001 else 1
         if self.metric in SHARES:
             return fixed(100 * value, decimals, sign=sign) + unit * math.isfinite(value)
-        return percent(value, decimals, sign=sign)
+        return number(value, sign=sign) if self.in_units else percent(value, decimals, sign=sign)
 
     @property
     def interval(self) -> str:
@@ -111,19 +112,19 @@ class Change:
         return Cell(self.amount(self.estimate), self.interval, self.tone)
 
     @property
+    def verb(self) -> str:
+        return f"{'raise' if self.estimate > 0 else 'cut'} {self.noun}"
+
+    @property
     def phrase(self) -> str:
         """What follows "would"."""
         if self.after < 0 < self.before:
             return f"turn {self.noun} negative"
         if self.metric == "wasted_leads" and abs(self.estimate) >= SMALL:
             return f"leave {percent(self.after, 0)} of leads unsold instead of {percent(self.before, 0)}"
-        size = (
-            fixed(100 * abs(self.estimate))
-            if abs(self.estimate) >= 0.1
-            else number(100 * abs(self.estimate), 2)
-        )
-        unit = " points" if self.metric in SHARES else "%"
-        return f"{'raise' if self.estimate > 0 else 'cut'} {self.noun} by {size}{unit}"
+        size = number(abs(self.estimate) * (1 if self.in_units else 100), 2)
+        unit = " points" if self.metric in SHARES else "" if self.in_units else "%"
+        return f"{self.verb} by {size}{unit}"
 
     def sentence(self) -> str:
         points = " points" * (self.metric in SHARES)
@@ -146,11 +147,12 @@ def changes_of(comparison: Comparison) -> dict[str, dict[str, Change]]:
     changes: dict[str, dict[str, Change]] = {}
     for row in comparison.differences.to_dict("records"):
         policy, metric = row["scenario"], row["metric"]
-        if metric in SHARES:
+        in_units = metric == "agent_surplus"  # it can change sign, which percentages cannot show
+        if in_units or metric in SHARES:
             estimate, low, high = row["difference"], row["ci_low"], row["ci_high"]
         else:
             estimate, low, high = row["relative"], row["relative_low"], row["relative_high"]
         before, after = value[STATUS_QUO, metric], value[policy, metric]
-        change = Change(metric, before, after, estimate, low, high, row["probability_better"])
+        change = Change(metric, before, after, estimate, low, high, row["probability_better"], in_units)
         changes.setdefault(policy, {})[metric] = change
     return {policy: {m: each[m] for m in OUTCOMES if m in each} for policy, each in changes.items()}

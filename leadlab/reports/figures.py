@@ -70,7 +70,8 @@ def _intervals(rows: Sequence[tuple[str, Change]], colours: Sequence[str], x_lab
         text = f"{label}\n{change.amount(change.estimate)}\n95% interval {change.interval or 'not available'}"
         add_tooltips(axes, change.estimate, y, [text])
     axes.set_ylim(len(rows) - 0.6, -0.7)
-    as_percent(axes.xaxis, sign=True, unit="" if rows[0][1].metric in SHARES else "%")
+    if not rows[0][1].in_units:
+        as_percent(axes.xaxis, sign=True, unit="" if rows[0][1].metric in SHARES else "%")
     return figure
 
 
@@ -85,7 +86,7 @@ def policy_changes(findings: Findings, metric: str) -> Figure:
 
 def effects(findings: Findings) -> Figure:
     rows = [
-        (label, Change("purchases", np.nan, np.nan, estimate, low, high, np.nan))
+        (label, Change("purchases", np.nan, np.nan, estimate, low, high))
         for label, (estimate, low, high) in zip(
             EFFECT_LABELS.values(), findings.effects.loc[list(EFFECT_LABELS)].to_numpy(), strict=True
         )

@@ -33,6 +33,7 @@ class Findings:
     instrumented: tuple[str, ...]  # the endogenous columns of the main fit
     weak_instruments: bool  # of the main fit, or else of the robustness check
     instruments: dict[str, pd.DataFrame | str]
+    robustness: pd.DataFrame | None  # the estimates with the thesis's control function
     beliefs: Beliefs
     unseen_share: float  # purchases that the log omits, for each one that it holds
     ages: pd.DataFrame
@@ -101,6 +102,7 @@ def gather_findings(
         instrumented=fit.settings.endogenous,
         weak_instruments=control is not None and control.weak,
         instruments=fit.details(),
+        robustness=None if fit.robustness is None else fit.robustness.table,
         beliefs=fit.beliefs,
         unseen_share=unseen_share(market),
         ages=age_profile(market),

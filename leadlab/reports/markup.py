@@ -14,7 +14,7 @@ _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
         # After the line break that ends a row, [ and * would be read as its options.
-        **{character: f"{{{character}}}" for character in "[]*-"},
+        **{character: f"{{{character}}}" for character in "[]*"},
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",

@@ -169,9 +169,14 @@ def _equilibrium(findings: Findings) -> Markup:
 def instruments(findings: Findings) -> Markup:
     if not findings.instruments:
         return Markup()
-    role = (
-        "The estimates use instruments." if findings.instrumented else "This check does not enter the answer."
-    )
+    role = f"The estimates use instruments for {listed(findings.instrumented)}."
+    if findings.robustness is not None:
+        row = findings.robustness.to_dict("index")[OBSERVED]
+        estimate, low, high = (number(row[name]) for name in ("estimate", "ci_low", "ci_high"))
+        role = (
+            f"A check with instruments puts the coefficient of competition so far at {estimate} ({low} to "
+            f"{high}), against {number(findings.estimates.params[OBSERVED])}. It does not enter the answer."
+        )
     blocks = [
         page.facts({label: part})
         if isinstance(part, str)
@@ -220,7 +225,9 @@ def validation(findings: Findings) -> Markup:
 
 
 def notes(findings: Findings) -> Markup:
-    return page.bullets(dict.fromkeys([*findings.estimates.notes, *findings.comparison.notes]))
+    return page.bullets(
+        dict.fromkeys([*findings.estimates.notes, *findings.comparison.notes, *findings.closing_notes])
+    )
 
 
 def diagnostics(findings: Findings) -> Markup:

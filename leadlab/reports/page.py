@@ -58,6 +58,15 @@ def heading(text: str) -> Markup:
     return Markup("<h3>{}</h3>").format(text)
 
 
+def anchor(number: int) -> Markup:
+    """A place for `link` to lead to. A fold that holds it opens."""
+    return Markup('<div id="place-{}"></div>').format(number)
+
+
+def link(text: str, number: int) -> Markup:
+    return Markup('<a href="#place-{}">{}</a>').format(number, text)
+
+
 def paragraph(text: str, *, small: bool = False) -> Markup:
     return _block("paragraph", text, small) if text else Markup()
 

@@ -34,6 +34,8 @@ def answer(findings: Findings, verdict: Verdict) -> Markup:
         f"The effect of {subject_of(verdict.policy)} over the log's {days}, with 95% intervals. A figure is "
         "coloured only where its interval excludes zero."
     )
+    if findings.reach == "closed_deals":
+        key += " Deals are predicted from the leads whose buyers reported the outcome."
     return page.answer(
         verdict.headline,
         page.callout("Read this with care.", page.bullets(verdict.cautions), tone="bad")
@@ -117,11 +119,8 @@ def _segments(findings: Findings) -> Markup:
     for row in findings.comparison.segments.to_dict("records"):
         if row["scenario"] != STATUS_QUO and (metric := row["metric"]) in _MAIN:
             low, high, difference = row["difference_low"], row["difference_high"], row["difference"]
-            change = Change(
-                metric, row["value"] - difference, row["value"], difference, low, high, float("nan")
-            )
-            signed = [number(each, sign=True) for each in (difference, low, high)]
-            cell = change.cell if metric in SHARES else Cell(signed[0], span(*signed[1:]), change.tone)
+            after = row["value"]
+            cell = Change(metric, after - difference, after, difference, low, high, in_units=True).cell
             labels = {
                 "Segment": f"{row['column']}: {row['segment']}",
                 "Policy": policy_label(row["scenario"]),
@@ -159,7 +158,8 @@ def policies(findings: Findings) -> Markup:
     )
     cases = (
         "No log shows how agents would weigh a count that they cannot see. “Hide the count” has them "
-        "weigh their guess like competition to come, and the pessimistic case like competition that they can see."
+        "weigh their guess like competition to come, and the pessimistic case like competition that they "
+        "can see."
     )
     return page.join(
         page.paragraph(
@@ -195,12 +195,10 @@ def search(findings: Findings) -> Markup:
         for metric, change in confirmed.items()
         if metric in (*_MAIN, *found.goal.metrics)
     ]
+    choice = f"chose “{policy_label(found.best.name)}”" if found.best.levers else "kept today's"
     fresh = "Replayed on fresh random numbers, so the luck that helped it win does not flatter it."
     return page.join(
-        page.paragraph(
-            f"The search tried {len(found.candidates):,} policies for {goal}. "
-            f"It chose “{policy_label(found.best.name)}”."
-        ),
+        page.paragraph(f"The search tried {len(found.candidates):,} policies for {goal}. It {choice}."),
         page.bullets(found.notes),
         page.grid(
             page.chart(
@@ -213,5 +211,7 @@ def search(findings: Findings) -> Markup:
             else "",
         ),
         page.details("Policies on the frontier", page.table(frontier, "Relative changes from today.")),
-        page.details("What the chosen policy assumes", page.paragraph(found.best.describe())),
+        page.details(
+            "What the chosen policy assumes", page.paragraph(found.best.describe() * bool(found.best.levers))
+        ),
     )

@@ -26,8 +26,6 @@ _IN_MARKETS = {
     verdicts.WORSE: "does worse than today",
     verdicts.TRADE_OFF: "is a trade-off",
     verdicts.SAME: "makes little difference",
-    verdicts.PARTLY: "has a partly unclear effect",
-    verdicts.UNCLEAR: "has an effect that the data cannot tell",
     verdicts.UNASKED: "was compared with nothing",
 }
 _TONES: dict[str, Tone] = {verdicts.BETTER: "good", verdicts.WORSE: "bad"}
@@ -113,7 +111,11 @@ def _many(markets: Sequence[Findings], failures: Mapping[str, str], charted: int
         (each, verdicts.verdict(each)) for each in sorted(markets, key=lambda f: -f.statistics["views"])
     ]
     folded = [
-        page.details(f"{each.market}: {verdict.label.lower()}", _market(each, verdict, position < charted))
+        page.details(
+            f"{each.market}: {verdict.label.lower()}",
+            page.anchor(position),
+            _market(each, verdict, position < charted),
+        )
         for position, (each, verdict) in enumerate(judged)
     ]
     cut = f"The {charted} largest markets have charts. A report on one market alone has them all."
@@ -129,12 +131,15 @@ def _overall(judged: Sequence[tuple[Findings, Verdict]]) -> Markup:
     counts = Counter(verdict.label for _, verdict in judged).most_common()
     subjects = {subject_of(verdict.policy) for _, verdict in judged}
     subject = subjects.pop() if len(subjects) == 1 else "the policy compared"
-    shares = [f"{_IN_MARKETS[label]} in {count:,}" for label, count in counts]
-    if len(counts) == 1:
+    moves = Counter(change.verb for _, verdict in judged for change in verdict.clear).most_common()
+    if len(counts) == 1 and counts[0][0] in _IN_MARKETS:
         every = "both" if len(judged) == 2 else f"all {len(judged):,}"
         headline = f"{subject[0].upper()}{subject[1:]} {_IN_MARKETS[counts[0][0]]} in {every} markets."
+    elif moves:
+        effects = listed([f"{verb} in {count:,}" for verb, count in moves])
+        headline = f"Of {len(judged):,} markets, {subject} would clearly {effects}."
     else:
-        headline = f"It depends on the market. Of {len(judged):,}, {subject} {listed(shares)}."
+        headline = f"In no market do the data show whether {subject} would help or hurt."
     doubted = [each.market for each, verdict in judged if verdict.cautions]
     common = [
         text for text in judged[0][1].cautions if all(text in verdict.cautions for _, verdict in judged)
@@ -180,14 +185,14 @@ def _overview(judged: Sequence[tuple[Findings, Verdict]]) -> list[str]:
     ]
     rows = [
         (
-            Cell(each.market, counted(int(each.statistics["views"]), "view")),
+            Cell(page.link(each.market, position), counted(int(each.statistics["views"]), "view")),
             Cell(
                 verdict.label, "read with care" * bool(verdict.cautions), _TONES.get(verdict.label, "neutral")
             ),
             *(changes[each.market][m].cell if m in changes[each.market] else MISSING for m in metrics),
             each.estimates.converged,
         )
-        for each, verdict in judged
+        for position, (each, verdict) in enumerate(judged)
     ]
     frame = pd.DataFrame(rows, columns=["Market", "Answer", *map(outcome_label, metrics), "Converged"])
     caption = "Changes from today with 95% intervals, largest market first. pts are percentage points."

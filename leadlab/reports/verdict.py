@@ -25,6 +25,7 @@ class Verdict:
     headline: str
     sentences: tuple[str, ...]
     cautions: tuple[str, ...]  # reasons to doubt it
+    clear: tuple[Change, ...] = ()  # those of the two outcomes judged that have a direction
 
     @property
     def tone(self) -> Tone:
@@ -51,17 +52,16 @@ def verdict(findings: Findings) -> Verdict:
     small = [each for each in pair if each.negligible and twin[each.metric].negligible]
     label, headline = _judge(policy, pair, clear, small, advise=not doubts)
 
-    sentences = [each.sentence() for each in pair]
+    sentences = [_break_even(findings, *pair)] if label == TRADE_OFF else []
+    sentences += [each.sentence() for each in pair]
     if twin is not changes:
         sentences.append(_other_assumption([twin[each.metric] for each in pair], disputed))
-    if label == TRADE_OFF:
-        sentences.append(_break_even(findings, *pair))
     others = [changes[name] for name in ("wasted_leads", "congestion", "agent_surplus") if name in changes]
     if costs := [each.phrase for each in others if each.merit < 0 and each not in pair]:
         opening = "The cost: it would" if label == BETTER else "The change would also"
         sentences.append(f"{opening} {listed(costs)}.")
     sentences += [*_better_policies(findings, policy), *_winner(findings)]
-    return Verdict(policy, label, headline[0].upper() + headline[1:], tuple(sentences), doubts)
+    return Verdict(policy, label, headline[0].upper() + headline[1:], tuple(sentences), doubts, tuple(clear))
 
 
 def _judge(

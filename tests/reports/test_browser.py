@@ -99,8 +99,10 @@ def test_users_text_stays_text(opened, simulated):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-def test_a_long_list_of_markets_can_be_filtered(opened, findings):
+def test_a_long_list_of_markets_can_be_filtered_and_leads_to_each(opened, findings):
     towns = [replace(findings, market=f"town {k:02}") for k in range(20)]
     with opened(ll.render_report(towns, charted=0), 390) as page:
         page.get_by_label("Filter the rows").first.fill("TOWN 07")
         assert page.locator("#section-1 tbody tr:visible").count() == 1
+        page.get_by_role("link", name="town 07").click()
+        assert page.locator("details[open] > summary").inner_text().startswith("town 07")

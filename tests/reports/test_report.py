@@ -56,7 +56,7 @@ def test_the_thesis_estimators_bias_stands_next_to_it(thesis_fit):
 def test_many_markets_name_failures_and_chart_only_the_largest(findings):
     towns = [replace(findings, market=f"town {k}", statistics=findings.statistics + k) for k in range(9)]
     html = ll.render_report(towns, failures={"hamlet": "It has 3 purchases."}, charted=1)
-    assert "in all 9 markets" in html
+    assert "9 markets" in html.split('"headline">')[1].split("<")[0]
     assert "hamlet" in html.split("<nav")[0]
     assert "It has 3 purchases." in html
     largest, others = html.split("<summary>town 8:")[1].split("<summary>town 7:")

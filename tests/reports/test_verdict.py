@@ -129,3 +129,15 @@ def test_policy_names_are_put_in_words():
         == "Show 0, 1 or 2+, prices \N{MINUS SIGN}20%, delay=3"
     )
     assert policy_label("mine, cap=2") == "mine, cap=2"
+
+
+def test_many_markets_are_counted_by_what_is_clear(findings):
+    def headline(*cases):
+        markets = [replace(with_changes(findings, *case), market=str(k)) for k, case in enumerate(cases)]
+        return ll.render_report(markets, charted=0).split('"headline">')[1].split("<")[0]
+
+    assert headline((UP, UP), (UP, UP)) == "Hiding the count is a trade-off in both markets."
+    assert headline((UP, UP), (UP, WIDE), (WIDE, WIDE)).endswith(
+        "raise wasted leads in 2 and raise revenue in 1."
+    )
+    assert headline((WIDE, WIDE), (TINY, WIDE)).startswith("In no market")
