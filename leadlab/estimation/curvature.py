@@ -19,17 +19,16 @@ from leadlab.compiled import inlined, kernel
 from leadlab.estimation.problem import Problem, RandomBlock
 from leadlab.threads import spread
 
-_ROWS_PER_PIECE = 25_000
-_MOST_PIECES = 4
+_SPLIT_ROWS = 25_000
 _BUFFER_ROWS = 256
 
 
 def pieces(starts: Ints) -> list[tuple[int, int]]:
-    """Ranges of sets with about equal rows, for threads."""
-    count = min(_MOST_PIECES, 2 * (starts[-1] // (4 * _ROWS_PER_PIECE) + 1))
-    cuts = np.searchsorted(
-        starts, np.linspace(0, starts[-1], count + 1 if starts[-1] > _ROWS_PER_PIECE else 2)
-    )
+    """Two ranges of sets with about equal rows, for threads.
+
+    Each needs sums of its own, so more cost memory.
+    """
+    cuts = np.searchsorted(starts, np.linspace(0, starts[-1], 3 if starts[-1] > _SPLIT_ROWS else 2))
     return [(int(first), int(last)) for first, last in pairwise(cuts)]
 
 
@@ -64,23 +63,29 @@ class Cells:
     def part(self, block: int) -> slice:
         return slice(int(self.edges[block]), int(self.edges[block + 1]))
 
-    def to_rows(self, values: Floats) -> Floats:
-        """Z @ values."""
-        rows = np.zeros(len(self.index))
-        for slot, column in enumerate(self.source):
-            taken = values.take(self.index[:, slot])
-            rows += taken if column < 0 else taken * self.x[:, column]
+    def to_rows(self, values: Floats, onto: Floats | None = None) -> Floats:
+        """Z @ values, added to `onto` in place if that is given."""
+        rows = np.zeros(len(self.index)) if onto is None else onto
+        _add_rows(self.index, self.source, self.x, np.ascontiguousarray(values), rows)
         return rows
 
     def totals(self, rows: Floats) -> Floats:
         """Z' @ rows."""
         totals = np.zeros(self.size)
-        add_totals(self.index, self.source, self.x, rows, totals)
+        _add_totals(self.index, self.source, self.x, rows, totals)
         return totals
 
 
 @kernel
-def add_totals(index: Ints, source: Ints, x: Floats, rows: Floats, totals: Floats) -> None:
+def _add_rows(index: Ints, source: Ints, x: Floats, values: Floats, rows: Floats) -> None:
+    for slot in range(len(source)):
+        column = source[slot]
+        for row in range(len(rows)):
+            rows[row] += values[index[row, slot]] * (1.0 if column < 0 else x[row, column])
+
+
+@kernel
+def _add_totals(index: Ints, source: Ints, x: Floats, rows: Floats, totals: Floats) -> None:
     for slot in range(len(source)):
         column = source[slot]
         for row in range(len(rows)):
@@ -142,7 +147,7 @@ def _largest(starts: Ints) -> int:
 def _cross(
     starts: Ints, weights: Floats, p: Floats, index: Ints, source: Ints, x: Floats, direct: int, moves: Floats
 ) -> Floats:
-    totals, mean = np.zeros(moves.shape), np.empty(moves.shape[1])
+    totals, mean = np.zeros_like(moves), np.empty(moves.shape[1])
     rows, width = np.empty((_largest(starts), len(mean))), np.uint64(len(mean))
     for s in range(len(weights)):
         first, last = np.uint64(starts[s]), np.uint64(starts[s + 1])
@@ -263,15 +268,20 @@ class Curvature:
     ) -> tuple[Floats, bool]:
         """Solve (B'Z'WZB + ridge) y = right, to `tolerance` times each column's `scale`.
 
-        The basis B should bring the diagonal near one. Also returns whether the tolerance was met.
+        The basis B should bring the diagonal near one. `right` is overwritten. Also returns whether the
+        tolerance was met.
         """
         scale = np.where(scale > 0, scale, 1.0)
+        basis, ridge = basis.astype(right.dtype), ridge.astype(right.dtype)
         transposed = basis.T.tocsr()
 
         def apply(flat: Floats) -> Floats:
             y = flat.reshape(right.shape)
-            return np.ravel(transposed @ self.cross(basis @ y) + ridge @ y)
+            product = transposed @ self.cross(basis @ y)
+            product += ridge @ y
+            return np.ravel(product)
 
-        operator = LinearOperator((right.size, right.size), apply, dtype=np.float64)
-        flat, failed = cg(operator, np.ravel(right / scale), rtol=0.0, atol=tolerance, maxiter=2_000)
+        right /= scale
+        operator = LinearOperator((right.size, right.size), apply, dtype=right.dtype)
+        flat, failed = cg(operator, right.ravel(), rtol=0.0, atol=tolerance, maxiter=2_000)
         return flat.reshape(right.shape) * scale, not failed

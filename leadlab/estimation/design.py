@@ -1,5 +1,6 @@
 """A long-format frame and a specification, converted once into the arrays that solvers take."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -78,7 +79,7 @@ def _find_sets(frame: pd.DataFrame, situation: tuple[str, ...]) -> _Sets:
         return _Sets(np.arange(len(frame)), np.arange(len(frame) + 1), frame.index)
     factors = [id_factor(frame, name) for name in situation]
     sets = crossed(factors)
-    order = np.argsort(sets.codes, kind="stable")
+    order = np.argsort(sets.codes, kind="stable").astype(np.int32)
     starts = np.r_[0, np.cumsum(np.bincount(sets.codes))]
     if len(factors) == 1:
         return _Sets(order, starts, sets.levels.rename(situation[0]))
@@ -157,8 +158,17 @@ def _learn_encoder(frame: pd.DataFrame, spec: Specification, sets: _Sets, weight
     return encoder
 
 
-def build_design(frame: pd.DataFrame, spec: Specification, encoder: Encoder | None = None) -> Design:
-    """Sort and encode the rows. Given a fit's `encoder`, the outcome, weights and panel may be absent."""
+def build_design(
+    frame: pd.DataFrame,
+    spec: Specification,
+    encoder: Encoder | None = None,
+    held: Sequence[str] = (),
+    precision: type[np.floating] = np.float64,
+) -> Design:
+    """Sort and encode the rows. Given a fit's `encoder`, the outcome, weights and panel may be absent.
+
+    Columns named by `held` are added for the caller to fill.
+    """
     if not len(frame):
         raise InputError("The data have no rows. Pass one row for each alternative of each choice set.")
     require("rows", len(frame))
@@ -171,7 +181,7 @@ def build_design(frame: pd.DataFrame, spec: Specification, encoder: Encoder | No
         weights = _weights(frame, spec.weights, sets)
         if fitting and not weights.all():
             kept = np.flatnonzero(weights)
-            design = build_design(frame.iloc[kept], spec)
+            design = build_design(frame.iloc[kept], spec, None, held, precision)
             note = (
                 f"{len(sets.ids) - len(design.sets):,} choice sets have a weight of zero and were left out."
             )
@@ -199,8 +209,11 @@ def build_design(frame: pd.DataFrame, spec: Specification, encoder: Encoder | No
 
     unobserved = np.full(len(sets.ids), -1, dtype=np.int64)
     problem = Problem(
-        x=encoder.transform(frame, sets.order),
-        names=encoder.names,
+        x=encoder.transform(
+            frame, sets.order, np.empty((len(frame), len(encoder.names) + len(held)), precision)
+        ),
+        names=(*encoder.names, *held),
+        held=len(held),
         starts=sets.starts,
         choice=_choices(frame, observed, sets, spec.outside or not fitting) if observed else unobserved,
         weights=np.ones(len(sets.ids)) if weights is None else weights[sets.order[sets.starts[:-1]]],

@@ -224,20 +224,25 @@ class Encoder:
         """Every data column that `transform` reads."""
         return tuple(dict.fromkeys(name for feature in self.features for name in feature.columns))
 
-    def transform(self, frame: pd.DataFrame, order: Ints | None = None) -> Floats:
-        """Rows by design columns, C-contiguous, with the frame's rows taken in `order` if it is given."""
+    def transform(self, frame: pd.DataFrame, order: Ints | None = None, out: Floats | None = None) -> Floats:
+        """Rows by design columns, C-contiguous, with the frame's rows taken in `order` if it is given.
+
+        They go into the first columns of `out`, for a caller that has more to add.
+        """
         values = [feature.values(frame) for feature in self.features]
-        x = np.ones((len(frame) if order is None else len(order), len(self.names)))
-        for start in range(0, len(x), 4096):  # blocks stay in cache while their columns are written
-            block = slice(start, start + 4096)
+        x = np.empty((len(frame) if order is None else len(order), len(self.names))) if out is None else out
+        for start in range(0, len(x), 8192):  # blocks stay in cache while their columns are written
+            block = slice(start, start + 8192)
             pieces = [each[block if order is None else order[block]] for each in values]
-            for column, parts in zip(x[block].T, self.products, strict=True):
+            columns = np.ones((len(self.names), len(x[block])))
+            for column, parts in zip(columns, self.products, strict=True):
                 for feature, part in parts:
                     piece = pieces[feature]
                     if self.features[feature].levels is not None:
                         column *= piece == part
                     else:
                         column *= piece if piece.ndim == 1 else piece[:, part]
+            x[block, : len(columns)] = columns.T
         return x
 
 

@@ -147,7 +147,7 @@ def check_clusters(clusters: Sequence[Factor], weights: Floats) -> list[str]:
 def explain_failure(problem: Problem) -> None:
     """Raise the exact cause if columns are collinear or one separates the choices. Otherwise return."""
     names = problem.names[: len(problem.names) - problem.held]
-    x = problem.x[:, : len(names)]
+    x = problem.x[:, : len(names)].astype(np.float64, copy=False)
     inside = problem.choice >= 0
     winners = np.where(inside[:, None], x[problem.choice], 0.0)
     margins = winners[problem.set_of_row] - x  # the chosen option's advantage over each rival

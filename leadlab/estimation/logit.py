@@ -73,16 +73,13 @@ class Ascent:
         return Point(theta, effects, *probabilities(self.problem, self.index(theta, effects)))
 
     def index(self, theta: Floats, effects: Floats) -> Floats:
-        utility = self.problem.x @ theta[: self.columns]
-        if self.cells.size:
-            utility += self.cells.to_rows(effects)
-        return utility if self.problem.offset is None else utility + self.problem.offset
+        return self.cells.to_rows(effects, self.problem.index(theta[: self.columns]))
 
     def start(self) -> Point:
         """Effects, or else an intercept, that give about the right number of choices."""
         problem = self.problem
         theta, effects = np.zeros(self.columns), np.zeros(self.cells.size)
-        chosen = problem.purchases.sum()
+        chosen = problem.weights[problem.choice >= 0].sum()
         rows = problem.weights[problem.set_of_row]
         level = np.log(max(chosen, 0.5) / rows.sum()) if problem.outside else 0.0
         if "Intercept" in problem.names and not problem.absorbed:
@@ -96,7 +93,7 @@ class Ascent:
         return self.at(theta, effects)
 
     def score(self, point: Point, residuals: Floats) -> Floats:
-        return residuals @ self.problem.x
+        return self.problem.column_totals(residuals)
 
     def pull(self, point: Point, curvature: Curvature) -> Floats:
         """How far the effects' first-order conditions fall as theta moves, with the effects on `moves`."""

@@ -55,7 +55,9 @@ ABSENT = 2.0**-100  # the factor on the odds of a row that has left its set
 
 @dataclass(frozen=True, eq=False)
 class Unordered:
-    """Runs of choices whose order is unknown. A run of k choices has k - 1 middle sets, which hold all k rows.
+    """Runs of choices whose order is unknown.
+
+    A run of k choices has k - 1 middle sets, which hold all k rows.
 
     The rows chosen before a set are absent from it. `Problem.offset` says so for one order, the listed one.
     """
@@ -72,7 +74,7 @@ class Problem:
     Theta holds one coefficient per column of `x`, then each block's entries of L.
     """
 
-    x: Floats  # rows by columns, C-contiguous float64, sorted by set
+    x: Floats  # rows by columns, C-contiguous, sorted by set; the sampler also takes single precision
     names: tuple[str, ...]
     starts: Ints  # int64; set s holds rows starts[s]:starts[s + 1]
     choice: Ints  # int64; each set's chosen row, or -1 for the outside option
@@ -104,17 +106,34 @@ class Problem:
     def set_of_row(self) -> Ints:
         return np.repeat(np.arange(self.n_sets, dtype=np.int32), np.diff(self.starts))
 
-    @cached_property
+    @property
     def purchases(self) -> Floats:
         """How often each row was chosen: its set's weight, or zero."""
-        times = np.zeros(len(self.x))
-        inside = self.choice >= 0
-        times[self.choice[inside]] = self.weights[inside]
-        return times
+        return self.residuals(np.zeros(1))
+
+    @cached_property
+    def row_blocks(self) -> list[slice]:
+        """Runs of rows that stay in cache, and that NumPy can widen to double precision without a large copy."""
+        return [slice(first, first + 8_192) for first in range(0, len(self.x), 8_192)]
+
+    def index(self, coefficients: Floats) -> Floats:
+        """x @ coefficients, plus the offset."""
+        index = np.zeros(len(self.x)) if self.offset is None else self.offset.copy()
+        for rows in self.row_blocks:
+            index[rows] += self.x[rows] @ coefficients
+        return index
+
+    def column_totals(self, values: Floats) -> Floats:
+        """values @ x."""
+        return np.asarray(sum(values[..., rows] @ self.x[rows] for rows in self.row_blocks))
 
     def residuals(self, probabilities: Floats) -> Floats:
         """The log-likelihood's derivative in each row's utility."""
-        return np.asarray(self.purchases - self.weights[self.set_of_row] * probabilities)
+        residuals = np.repeat(-self.weights, np.diff(self.starts))
+        residuals *= probabilities
+        inside = self.choice >= 0
+        residuals[self.choice[inside]] += self.weights[inside]
+        return residuals
 
 
 @dataclass(frozen=True, eq=False)

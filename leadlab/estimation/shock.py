@@ -133,7 +133,7 @@ class ShockAscent(Ascent):
         residuals = self.problem.weights[self.problem.set_of_row] * (moved.p - point.p)
         cells = self.cells.totals(residuals)
         assert isinstance(point, _ShockPoint)
-        direct = np.append(residuals @ self.problem.x, np.sum(point.sd_scores - moved.sd_scores))
+        direct = np.append(self.problem.column_totals(residuals), np.sum(point.sd_scores - moved.sd_scores))
         return (direct + cells @ self.moves) / nudge, cells / nudge
 
     # The plain logit's curvature is near enough to steer the coefficients, but not the weakly identified sd.

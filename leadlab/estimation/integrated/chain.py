@@ -1,6 +1,7 @@
 """A Markov chain over the latent values at fixed theta, and the sums that its draws leave."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from leadlab.estimation.logit import probabilities
 from leadlab.estimation.problem import ABSENT
 
 KEPT_DRAWS = 32  # at least, for each chain
-_BATCH_VALUES = 24_000_000
+_BATCH_VALUES = 8_000_000
 _TAILS = 6.0  # degrees of freedom of Metropolis proposals
 
 
@@ -35,7 +36,9 @@ class Tally:
 def averages_of(tallies: list[Tally]) -> Averages:
     sweeps = sum(tally.sweeps for tally in tallies)
     names = ("latent", "totals", "gradient", "p")
-    return Averages(*(np.sum([getattr(tally, name) for tally in tallies], axis=0) / sweeps for name in names))
+    return Averages(
+        *(reduce(np.add, [getattr(tally, name) for tally in tallies]) / np.float64(sweeps) for name in names)
+    )
 
 
 def averages_at(model: Model, theta: Floats, latent: Floats) -> Averages:
@@ -70,7 +73,8 @@ class Chain:
     def restart(self, theta: Floats, path: Path, burn: int) -> None:
         model, problem = self.model, self.model.problem
         self.theta, self.path, self.keep_every = theta, path, 2
-        self.rate = probabilities(problem, model.utility(theta, self.latent))[0] + 1e-200
+        self.rate = probabilities(problem, model.utility(theta, self.latent))[0]
+        self.rate += 1e-200
         inside = np.add.reduceat(self.rate, problem.starts[:-1])
         self.outside = np.maximum(1 - inside, 1e-15) * problem.outside
         if (runs := problem.unordered) is not None:
@@ -79,11 +83,17 @@ class Chain:
         own_terms: list[Floats] = [
             np.zeros((len(block.sold), len(block.tastes.positions))) for block in model.blocks
         ]
-        self.tally = Tally(sums[0], sums[1], sums[2], sums[3], np.zeros(len(self.rate)), own_terms)
+        self.tally = Tally(
+            sums[0], sums[1], sums[2], sums[3], np.zeros(len(self.rate), np.float32), own_terms
+        )
         self._redraw_sets()
         for _ in range(burn):
             self._sweep(adapt=True)
         self.tally.p[:] = 0
+
+    def release(self) -> None:
+        """Free the largest arrays until the next `restart`."""
+        del self.rate, self.tally
 
     def run(self, sweeps: int, curvatures: int) -> None:
         """Add this many sweeps to the tally, and the curvature at some of them, evenly spaced."""
@@ -100,17 +110,16 @@ class Chain:
             self._sweep()
             latent[s], totals[s] = self.latent, model.cells.totals(self.residuals)
             if due[s]:
-                p = (
-                    self.rate
-                    / (self.outside + np.add.reduceat(self.rate, problem.starts[:-1]))[problem.set_of_row]
-                )
+                p = self.outside + np.add.reduceat(self.rate, problem.starts[:-1])
+                p = np.repeat(p, np.diff(problem.starts))
+                np.divide(self.rate, p, out=p)
                 draw = (self.theta, self.latent, totals[s])
                 tally.curvatures.append(self.path.curvature(*draw, p) + self.path.control(*draw))
             if (tally.sweeps + s) % self.keep_every == 0:
                 tally.draws.append(self.latent.astype(np.float32))
         if len(tally.draws) >= 2 * KEPT_DRAWS:
             tally.draws, self.keep_every = tally.draws[::2], 2 * self.keep_every
-        scores = self.path.scores(self.theta, latent, totals, self.batch[: len(due)] @ problem.x)
+        scores = self.path.scores(self.theta, latent, totals, problem.column_totals(self.batch[: len(due)]))
         tally.scores.append(scores.by_draw)
         tally.sweeps += len(due)
         tally.latent += latent.sum(axis=0)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leadlab.arrays import Floats
+from leadlab.arrays import Floats, Ints
 from leadlab.compiled import kernel
 from leadlab.estimation.integrated.model import Block
 
@@ -32,7 +32,7 @@ class Flow:
 
     def velocity(self, distance: Floats, response: Floats) -> Floats:
         """Groups by dim by theta."""
-        velocity = response.copy()
+        velocity = response.astype(np.float64)
         for position, i, j in self.entries:
             velocity[:, :, position] -= self.give[:, :, i] * (self.slope * distance)[:, j, None]
         return velocity
@@ -173,6 +173,17 @@ def skewed_flow(
     extra = spread_level * (prior + sd**2 * own) + sd * own * centre[:, 0] - total
     skewed = SkewedFlow(**vars(flow), gain=gain, own=spread - spread_level * gain, shares=shares)
     return skewed, Equivalent(np.repeat(prior, len(loadings)), centre, totals + shares * extra[:, None])
+
+
+@kernel
+def add_third_cumulants(starts: Ints, weights: Floats, p: Floats, cells: Ints, totals: Floats) -> None:
+    for s in range(len(weights)):
+        share = 0.0
+        for row in range(starts[s], starts[s + 1]):
+            share += p[row]
+            if row + 1 == starts[s + 1] or cells[row + 1] != cells[row]:
+                totals[cells[row]] += weights[s] * share * (1.0 - share) * (1.0 - 2.0 * share)
+                share = 0.0
 
 
 @kernel

@@ -66,7 +66,10 @@ class Model:
         problem, blocks = self.problem, []
         sold = self.cells.totals(problem.purchases)
         for b, tastes in enumerate(tastes_of(problem.blocks, self.columns)):
-            codes, part = tastes.block.groups.codes.astype(np.uint32), self.cells.part(b)
+            codes, part = (
+                np.ascontiguousarray(tastes.block.groups.codes, np.int32).view(np.uint32),
+                self.cells.part(b),
+            )
             nested = bool((codes == codes[problem.starts[:-1]][problem.set_of_row]).all())
             cell_of_row = None if tastes.block.columns else codes
             if isinstance(tastes.block, SharedEffect):
@@ -94,5 +97,4 @@ class Model:
         values = latent.copy()
         for block in self.blocks:
             values[block.part] = block.tastes.coefficients(theta, block.of(latent)).ravel()
-        utility = self.problem.x @ self.fixed(theta) + self.cells.to_rows(values)
-        return utility if self.problem.offset is None else utility + self.problem.offset
+        return self.cells.to_rows(values, self.problem.index(self.fixed(theta)))

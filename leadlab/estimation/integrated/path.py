@@ -16,9 +16,8 @@ from scipy import sparse
 
 from leadlab.arrays import Floats
 from leadlab.estimation.curvature import Curvature
-from leadlab.estimation.integrated.flows import Flow, gaussian_flow, skewed_flow, times
+from leadlab.estimation.integrated.flows import Flow, add_third_cumulants, gaussian_flow, skewed_flow, times
 from leadlab.estimation.integrated.model import Block, Model
-from leadlab.estimation.problem import Problem
 from leadlab.threads import spread
 
 
@@ -83,7 +82,7 @@ class Path:
 
     def curvature(self, theta: Floats, latent: Floats, totals: Floats, p: Floats) -> Floats:
         """-S' at one draw."""
-        model, moves = self.model, self.response.copy()
+        model, moves = self.model, self.response.astype(np.float64)
         curvature = np.zeros((len(theta), len(theta)))
         for flow in self.flows:
             block = flow.block
@@ -165,17 +164,6 @@ def _diagonal(blocks: list[Floats]) -> sparse.csr_array:
     return sparse.csr_array(sparse.block_diag(parts, format="csr"))
 
 
-def _third_cumulant(problem: Problem, block: Block, p: Floats) -> Floats:
-    assert block.cell_of_row is not None
-    cells, weights = block.cell_of_row, problem.weights
-    if block.nested:
-        cells, p = cells[problem.starts[:-1]], np.add.reduceat(p, problem.starts[:-1])
-    else:
-        weights = weights[problem.set_of_row]
-    totals = np.bincount(cells, weights * p * (1 - p) * (1 - 2 * p), block.sold.size).astype(float)
-    return totals[: block.sold.size].reshape(block.sold.shape)
-
-
 def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, tolerance: float) -> Path:
     """The path from earlier draws' averages. `start` is a guess at the response."""
     curvature = Curvature(model.problem, model.cells, averages.p)
@@ -193,8 +181,11 @@ def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, t
         u += np.clip(flow.newton_step(by_u), -1.5, 1.5)
         if block.cell_of_row is not None:
             first = block.sold - block.of(averages.totals)
-            third = _third_cumulant(model.problem, block, averages.p)
-            cumulants = np.array([first, np.diagonal(own, axis1=1, axis2=2), third])
+            third = np.zeros(first.size + 1)
+            add_third_cumulants(
+                model.problem.starts, model.problem.weights, averages.p, block.cell_of_row, third
+            )
+            cumulants = np.array([first, np.diagonal(own, axis1=1, axis2=2), third[:-1].reshape(first.shape)])
             flow, like = skewed_flow(flow, theta[block.tastes.spreads], u, total, cumulants)
             prior[block.part], u, total = like.prior, like.centre, like.total
         moves[block.part] = _coefficient_moves(block, theta, u, block.rows_of(start))
@@ -210,9 +201,16 @@ def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, t
         loadings.append(np.ones_like(roots[-1]))
     root, loading = _diagonal(roots), _diagonal(loadings)
     right -= loading.T @ curvature.cross(moves, model.columns) + prior[:, None] * start
-    right = root.T @ np.column_stack([right, averages.gradient])
+    moves = start  # frees the copy
+    right = (root.T @ np.column_stack([right, averages.gradient])).astype(start.dtype)
     scale = np.linalg.norm(right, axis=0)
     scale[:-1] = np.maximum(scale[:-1], np.linalg.norm(start / root.diagonal()[:, None], axis=0))
     ridge = (root.T @ sparse.diags_array(prior) @ root).tocsr()
     solved = root @ curvature.solve(loading @ root, ridge, right, tolerance, scale)[0]
-    return Path(model, mean, start + solved[:, :-1], solved[model.absorbed, -1], tuple(flows))
+    return Path(
+        model,
+        mean,
+        np.add(start, solved[:, :-1], dtype=start.dtype),
+        solved[model.absorbed, -1],
+        tuple(flows),
+    )

@@ -14,7 +14,7 @@ CHAINS = 2
 class Sampler:
     def __init__(self, model: Model, theta: Floats, latent: Floats, seed: int) -> None:
         self.model, self.theta = model, theta
-        start = np.zeros((model.cells.size, len(theta)))
+        start = np.zeros((model.cells.size, len(theta)), model.problem.x.dtype)  # any path is exact
         self.path = build_path(model, theta, averages_at(model, theta, latent), start, tolerance=0.3)
         self.chains = [Chain(model, latent, rng) for rng in np.random.default_rng(seed).spawn(CHAINS)]
         # Metropolis steps need longer than exact draws to forget where they were.
@@ -44,6 +44,9 @@ class Sampler:
         A path must come from other draws than those that it serves, or the scores would be biased.
         """
         model, averages = self.model, averages_of(self.tallies)
+        sweeps = self.sweeps
+        for chain in self.chains:
+            chain.release()
         path = build_path(model, self.theta, averages, self.path.response, tolerance=0.2 if far else 0.05)
         absorbed, shift = model.absorbed, np.clip(path.effects_step, -1.0, 1.0)
         if hold_effects:
@@ -53,7 +56,7 @@ class Sampler:
         for chain in self.chains:
             chain.latent = path.carry(chain.latent, step)
             chain.latent[absorbed] += shift
-        self.path_sweeps, self.theta, self.path = self.sweeps, self.theta + step, path.advanced(step)
+        self.path_sweeps, self.theta, self.path = sweeps, self.theta + step, path.advanced(step)
         self.moves += 1
         self._restart(burn=2 if far else 6)
 

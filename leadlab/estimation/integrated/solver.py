@@ -32,15 +32,15 @@ def solve_integrated(problem: Problem, seed: int = 0, tolerance: float = TOLERAN
 
 
 def _solve(problem: Problem, seed: int, tolerance: float) -> Solution:
-    model, plain = Model(problem), solve_logit(problem)
-    theta = starting_values(problem, plain.theta)
+    model, (coefficients, effects, notes) = Model(problem), _warm_start(problem)
+    theta = starting_values(problem, coefficients)
     for block in model.blocks:
         if block.cell_of_row is not None:
             theta[block.tastes.spreads] = 1.0
-    latent = np.concatenate([np.zeros(model.absorbed.start), latent_of(plain.absorbed)])
+    latent = np.concatenate([np.zeros(model.absorbed.start), latent_of(effects)])
     sampler = Sampler(model, theta, latent, seed)
     newton = _climb(sampler, tolerance)
-    notes, noise = plain.notes, float(newton.noise.max())
+    noise = float(newton.noise.max())
     if noise > tolerance:
         name = _name(problem, int(np.argmax(newton.noise)))
         notes += (
@@ -52,7 +52,13 @@ def _solve(problem: Problem, seed: int, tolerance: float) -> Solution:
         "last_step": float(newton.distance.max()),
         "monte_carlo_error": noise,
     }
-    return _solution(sampler, newton, plain, seed, diagnostics, notes)
+    return _solution(sampler, newton, effects, seed, diagnostics, notes)
+
+
+def _warm_start(problem: Problem) -> tuple[Floats, tuple[GroupValues, ...], tuple[str, ...]]:
+    """The plain logit, solved in full so that it shows separation, less its values for every row."""
+    plain = solve_logit(problem)
+    return plain.theta, plain.absorbed, plain.notes
 
 
 def _climb(sampler: Sampler, tolerance: float) -> Newton:
@@ -122,7 +128,9 @@ def _reach(model: Model, start: Floats) -> Floats:
 def _limited(newton: Newton, sampler: Sampler, reach: Floats) -> Floats:
     problem, step = sampler.model.problem, newton.step
     growing = np.where(np.arange(len(step)) >= len(problem.names), 0.5 * np.abs(sampler.theta), 0.0)
-    utility_change = np.sqrt(abs(step @ newton.information @ step) / problem.purchases.sum())
+    utility_change = np.sqrt(
+        abs(step @ newton.information @ step) / problem.weights[problem.choice >= 0].sum()
+    )
     return np.asarray(step / max(1.0, np.max(np.abs(step) / np.maximum(reach, growing)), utility_change))
 
 
@@ -163,7 +171,7 @@ def require_nested(problem: Problem, clusters: Factor | None) -> Factor:
 def _solution(
     sampler: Sampler,
     newton: Newton,
-    plain: Solution,
+    start: tuple[GroupValues, ...],
     seed: int,
     diagnostics: dict[str, float],
     notes: tuple[str, ...],
@@ -171,7 +179,9 @@ def _solution(
     model, problem, path, step = sampler.model, sampler.model.problem, sampler.path, newton.step
     averages, theta = averages_of(sampler.tallies), sampler.theta + step
     signs = np.prod([block.tastes.theta_flips(theta) for block in model.blocks], axis=0)
-    draws = path.carry(np.array([draw for tally in sampler.tallies for draw in tally.draws]), step)
+    draws = np.array([draw for tally in sampler.tallies for draw in tally.draws])
+    for rows in np.array_split(draws, 16):  # in place and in parts, to spare memory
+        rows[:] = path.carry(rows, step)
     mean = averages.latent.copy()
     for flow in path.flows:  # the mean gradient should be zero, so it measures the mean's noise
         flow.block.of(mean)[:] += flow.newton_step(flow.block.of(averages.gradient))
@@ -181,10 +191,10 @@ def _solution(
     for flow in path.flows:
         block, flips = flow.block, flow.block.tastes.flips(theta)
         moves = flips[:, None] * block.rows_of(path.drift), flow.stretch(block.rows_of(path.response))
-        own = (flips * block.of(draws)).astype(np.float32)
+        own = flips.astype(np.float32) * block.of(draws)
         random.append(GroupValues(flips * block.of(mean), own, moves[0] * signs, moves[1] * signs))
     absorbed = []
-    for b, values in enumerate(plain.absorbed, len(model.blocks)):
+    for b, values in enumerate(start, len(model.blocks)):
         part = model.cells.part(b)
         effects = np.where(np.isfinite(values.mean), mean[part, None], -np.inf)
         response = path.response[part, None] * signs

@@ -1,7 +1,5 @@
 """The error of the belief steps, as an earlier step of the utility's covariance."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from leadlab.arrays import Floats, Ints
@@ -23,19 +21,21 @@ def _dummy(regime: int) -> str:
     return f"beliefs(regime {regime})"
 
 
-def with_belief_columns(problem: Problem, market: Market, source: Ints) -> Problem:
+def belief_columns(market: Market) -> tuple[str, ...]:
     """Held columns for the ways in which beliefs move the utility, and in which choices move P."""
-    rows, width, regimes = *problem.x.shape, market.n_regimes
-    x = np.empty((rows, width + 2 * regimes))
-    x[:, :width] = problem.x
-    future, regime = problem.x[:, problem.names.index(FUTURE)].copy(), market.regime[source]
-    x[:, width] = future * market.age[source]
-    for r in range(regimes):
-        x[:, width + 1 + r] = future * (regime == r)
-        if r:
-            x[:, width + regimes + r] = regime == r
-    names = (_BY_AGE, *map(_future_in, range(regimes)), *map(_dummy, range(1, regimes)))
-    return replace(problem, x=x, names=(*problem.names, *names), held=problem.held + len(names))
+    regimes = range(market.n_regimes)
+    return (_BY_AGE, *map(_future_in, regimes), *map(_dummy, regimes[1:]))
+
+
+def fill_belief_columns(problem: Problem, market: Market, source: Ints) -> None:
+    for rows in problem.row_blocks:
+        x, regime = problem.x[rows], market.regime[source[rows]]
+        future = x[:, problem.names.index(FUTURE)].copy()
+        x[:, problem.names.index(_BY_AGE)] = future * market.age[source[rows]]
+        for r in range(market.n_regimes):
+            x[:, problem.names.index(_future_in(r))] = future * (regime == r)
+            if r:
+                x[:, problem.names.index(_dummy(r))] = regime == r
 
 
 def belief_step(

@@ -59,7 +59,9 @@ def fit_market(
     log = log.require([name for name in chosen.columns if name in log.frame or name not in DERIVED])
     names = log.markets if market is None else (market,)
     if len(names) == 1:
-        return fit_arrays(log.market(names[0], intervention, lifetime), chosen)
+        only = log.market(names[0], intervention, lifetime)
+        del log  # a log that was read here is as large as the market
+        return fit_arrays(only, chosen)
 
     markets, failures = [], {}
     for name in names:
@@ -104,10 +106,8 @@ def fit_arrays(
         history = find_history(market, settings.covariate_columns, settings.history)
         price_rule = fit_price_rule(market, history, settings.price_rule)
         options, separated = options_of(market, settings)
-        views, choices = (
-            view_frame(market, beliefs, settings, history),
-            choices_of(market, thesis, history, options if training is None else options & training),
-        )
+        views = view_frame(market, beliefs, settings, history)
+        choices = choices_of(market, thesis, history, options if training is None else options & training)
         terms = [OBSERVED, FUTURE, PRICE, *([f"({settings.covariates})"] if settings.covariates else [])]
         terms += [WEEKDAY] if settings.weekdays and views[WEEKDAY].nunique() > 1 else []
         means, notes = pd.DataFrame(), market.notes + separated
@@ -118,11 +118,8 @@ def fit_arrays(
             )
             views = views.assign(**{str(name): each.to_numpy()[market.lead] for name, each in means.items()})
             notes += added
-        again = not thesis and len(choices.source) > choices.first_round
-        formula = "purchased ~ " + " + ".join([*terms, *means.columns, *[REPEAT] * again])
-        model = MarketModel(
-            market, settings, beliefs, price_rule, views, choices, choices.frame(views, again), formula
-        )
+        formula = "purchased ~ " + " + ".join([*terms, *means.columns, *[REPEAT] * choices.again])
+        model = MarketModel(market, settings, beliefs, price_rule, views, choices, formula)
         choice = model.fit()
         robustness = (
             model.with_thesis_instruments().fit().without_data() if settings.control_function else None

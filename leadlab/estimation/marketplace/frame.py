@@ -87,8 +87,9 @@ def options_of(market: Market, settings: MarketSettings) -> tuple[Bools, tuple[s
     for name, unsold in unsold_levels(market, settings).items():
         options = options & ~unsold
         notes.append(
-            f"Separation: nobody bought a lead where {name} is {first_few(market.rows[name][unsold].unique())}. "
-            f"The coefficient is minus infinity, so these {unsold.sum():,} views never sell, in the fit or a replay."
+            f"Separation: nobody bought a lead where {name} is "
+            f"{first_few(market.rows[name][unsold].unique())}. The coefficient is minus infinity, so these "
+            f"{unsold.sum():,} views never sell, in the fit or a replay."
         )
     return options, tuple(notes)
 
@@ -115,11 +116,12 @@ class Choices:
     sets: Ints
     chosen: Ints
     first_round: int  # how many rows it has
+    again: bool  # later rounds are a buyer's further choices, with a constant of their own
 
-    def frame(self, views: pd.DataFrame, again: bool) -> pd.DataFrame:
+    def frame(self, views: pd.DataFrame) -> pd.DataFrame:
         whole = len(self.source) == self.first_round == len(views)
         frame = views if whole else views.take(self.source).reset_index(drop=True)
-        repeat = (np.arange(len(frame)) >= self.first_round) & again
+        repeat = (np.arange(len(frame)) >= self.first_round) & self.again
         return frame.assign(choice_set=self.sets, purchased=self.chosen, **{REPEAT: repeat.astype(np.int8)})
 
 
@@ -146,4 +148,4 @@ def choices_of(market: Market, thesis: bool, history: History, used: Bools) -> C
         spent[sets[chosen]] += market.price[rows[chosen]]
         rows = rows[(rounds[sets] > turn + 1) & (thesis | ~chosen)]
     source, sets, chosen = map(np.concatenate, zip(*parts, strict=True))
-    return Choices(source, sets, chosen, len(parts[0][0]))
+    return Choices(source, sets, chosen, len(parts[0][0]), len(parts) > 1 and not thesis)

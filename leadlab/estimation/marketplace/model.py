@@ -1,20 +1,22 @@
 """The marketplace utility, handed to the choice engine."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from leadlab.arrays import Bools
+from leadlab.arrays import Bools, Floats
 from leadlab.data_schemas.market import Market
 from leadlab.errors import IdentificationError
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.choice import choose_errors, collect_fit, first_stage
-from leadlab.estimation.design import Design, build_design
+from leadlab.estimation.control_function import Controls
+from leadlab.estimation.covariance import Errors
+from leadlab.estimation.design import Design, Specification, build_design
 from leadlab.estimation.formula import Encoder
 from leadlab.estimation.identification import check_identified, explain_failure
-from leadlab.estimation.marketplace.belief_errors import belief_step, with_belief_columns
+from leadlab.estimation.marketplace.belief_errors import belief_columns, belief_step, fill_belief_columns
 from leadlab.estimation.marketplace.frame import REPEAT, Choices
 from leadlab.estimation.marketplace.groups import id_levels
 from leadlab.estimation.marketplace.quality import explained_covariance
@@ -41,8 +43,12 @@ class MarketModel:
     price_rule: PriceRule
     views: pd.DataFrame
     choices: Choices
-    frame: pd.DataFrame
     formula: str
+    instruments: dict[str, Floats] = field(default_factory=dict)  # columns beyond those of `views`
+
+    def frame(self) -> pd.DataFrame:
+        """Built on demand, so that it takes no memory while the solver runs."""
+        return self.choices.frame(self.views).assign(**self.instruments)
 
     def with_thesis_instruments(self) -> "MarketModel":
         """The count, instrumented by the regime, the remaining life and their product."""
@@ -56,37 +62,49 @@ class MarketModel:
         settings = replace(
             self.settings, control_function=False, endogenous=(OBSERVED,), instruments=tuple(columns)
         )
-        return replace(self, settings=settings, frame=self.frame.assign(**columns))
+        return replace(self, settings=settings, instruments=columns)
 
     def fit(self) -> ChoiceFit:
-        market, settings, source = self.market, self.settings, self.choices.source
-        spec, options = settings.specification(self.formula), MixedOptions(seed=settings.seed)
+        spec, options = self.settings.specification(self.formula), MixedOptions(seed=self.settings.seed)
         if OBSERVED in spec.endogenous:  # a lead's views share one history
             spec = replace(spec, first_stage_cluster=("lead_id",))
-        design = self._with_own_groups(build_design(self.frame, spec))
-        errors = choose_errors(self.frame, spec, design)
-        check_errors_available(design.problem, errors)
-        cautions = check_identified(replace(design.problem, absorbed=()), errors)
-        controls = instruments = None
-        if spec.endogenous:
-            # Grouped effects follow from purchases, so a first stage that absorbed them would leak each
-            # choice.
-            controls, instruments = first_stage(self.frame, spec, design, errors, absorb=False)
-            design = replace(design, problem=controls.problem)
-        problem = with_belief_columns(design.problem, market, source)
-        if settings.estimator == "thesis" and settings.shock:
-            rows = Factor(SHOCK, np.arange(len(source), dtype=np.int32), pd.RangeIndex(len(source)))
-            problem = replace(problem, blocks=(RandomBlock(rows),))
-        design = replace(design, problem=problem, notes=(*design.notes, *cautions))
-        solution = self._solve(design, options)
+        design, errors, controls, instruments = self._design(spec)
+        problem, solution = design.problem, self._solve(design, options)
         terms, values, _ = natural_terms(
             solution.theta, np.eye(problem.n_theta), problem.names, problem.blocks
         )
-        step = belief_step(problem, solution, market, source, self.beliefs, values[terms.index(FUTURE)])
+        weight = values[terms.index(FUTURE)]
+        steps = [belief_step(problem, solution, self.market, self.choices.source, self.beliefs, weight)]
         return collect_fit(
-            design, solution, spec, options, errors, steps=[step], controls=controls, instruments=instruments,
-            frame=self.frame,
+            design, solution, spec, options, errors, steps=steps, controls=controls, instruments=instruments,
+            frame=self.frame(),
         )  # fmt: skip
+
+    def _design(self, spec: Specification) -> tuple[Design, Errors, Controls | None, Encoder | None]:
+        settings, frame = self.settings, self.frame()
+        # Single precision halves the largest array, and its rounding is far below the Monte Carlo error.
+        precision = np.float32 if settings.estimator == "integrated" and not spec.endogenous else np.float64
+        design = self._with_own_groups(
+            build_design(frame, spec, None, belief_columns(self.market), precision)
+        )
+        fill_belief_columns(design.problem, self.market, self.choices.source)
+        errors = choose_errors(frame, spec, design)
+        check_errors_available(design.problem, errors)
+        cautions = check_identified(replace(design.problem, absorbed=()), errors)
+        problem, controls, instruments = design.problem, None, None
+        if spec.endogenous:
+            # Grouped effects follow from purchases, so absorbing them here would leak each choice.
+            controls, instruments = first_stage(frame, spec, design, errors, absorb=False)
+            problem = controls.problem
+        if settings.estimator == "thesis" and settings.shock:
+            rows = Factor(SHOCK, np.arange(len(frame), dtype=np.int32), pd.RangeIndex(len(frame)))
+            problem = replace(problem, blocks=(RandomBlock(rows),))
+        return (
+            replace(design, problem=problem, notes=(*design.notes, *cautions)),
+            errors,
+            controls,
+            instruments,
+        )
 
     def _with_own_groups(self, design: Design) -> Design:
         """Groups numbered as the market numbers them, so that a replay can look them up."""
@@ -96,8 +114,8 @@ class MarketModel:
             if factor.name in ("lead_id", "agent_id"):
                 codes = market.lead if factor.name == "lead_id" else market.agent
                 return Factor(factor.name, codes[source], id_levels(market, factor.name, codes))
-            column = self.frame[factor.name].cat
-            return Factor(factor.name, column.codes.to_numpy(np.int32), column.categories)
+            column = self.views[factor.name].cat
+            return Factor(factor.name, column.codes.to_numpy(np.int32)[source], column.categories)
 
         blocks = tuple(replace(block, groups=own(block.groups)) for block in design.problem.blocks)
         problem = replace(design.problem, blocks=blocks, absorbed=tuple(map(own, design.problem.absorbed)))
@@ -120,7 +138,9 @@ class MarketModel:
         market, encoder = self.market, design.encoder
         if not (self.settings.unseen_buyers and market.unseen.any()):
             return None, None
-        typical = design.problem.x[: self.choices.first_round, : len(encoder.names)].mean(axis=0)
+        typical = design.problem.x[: self.choices.first_round, : len(encoder.names)].mean(
+            axis=0, dtype=np.float64
+        )
         prices = self.price_rule.list_prices(market)
         return Gaps(
             market, self.beliefs, encoder, self.views, prices, self.lead_level(encoder), typical

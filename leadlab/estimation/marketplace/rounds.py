@@ -1,7 +1,7 @@
 """The order of a day's purchases, which a log cannot tell.
 
-An agent who bought two leads more likely chose the better one first, so taking them in the order of their views would
-understate how much leads differ. The sampler draws the order with the effects.
+An agent who bought two leads more likely chose the better one first, so taking them in the order of their
+views would understate how much leads differ. The sampler draws the order with the effects.
 """
 
 from collections.abc import Callable

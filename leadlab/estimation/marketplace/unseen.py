@@ -153,7 +153,7 @@ def _joint(problem: Problem, before: Trials | None, omitted: Trials | None) -> P
     kinds = [trials for trials in (before, omitted) if trials is not None]
     rows, free = len(problem.x), len(problem.names) - problem.held
     added, own = sum(len(trials.x) for trials in kinds), 0 if omitted is None else omitted.x.shape[1]
-    x = np.zeros((rows + added, len(problem.names) + own + 1))
+    x = np.zeros((rows + added, len(problem.names) + own + 1), problem.x.dtype)
     x[:, -1] = 1  # a held column that marks the rows of logged agents
     x[:rows, :free], x[:rows, free + own : -1] = problem.x[:, :free], problem.x[:, free:]
     if before is not None:
