@@ -113,7 +113,7 @@ class Problem:
 
     @cached_property
     def row_blocks(self) -> list[slice]:
-        """Runs of rows that stay in cache, and that NumPy can widen to double precision without a large copy."""
+        """Runs of rows small enough for NumPy to widen to double precision in cache."""
         return [slice(first, first + 8_192) for first in range(0, len(self.x), 8_192)]
 
     def index(self, coefficients: Floats) -> Floats:
