@@ -1,6 +1,6 @@
 """The closing model (Eq. 1.8): a customer hires one of a lead's buyers, or nobody."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from leadlab.limits import LIMITS
 
 RANK = "rank_in_buying"
 _LEAST_EVENTS = 5  # hires, and buyers not hired, on each side of a dummy
+_SILENCE = 10  # reports without a hire, after which a market cannot borrow the others' rate
 _HIRES_PER_TERM = 5
 _MOST_MARKET_TERMS = 200
 _TABLE = ["market", "buyers", "leads", "probability", "std_error"]
@@ -61,12 +62,13 @@ class Closing:
     encoder: Encoder | None
     table: pd.DataFrame  # Table 1.8: the mean probability of a deal, by market and number of buyers
     notes: tuple[str, ...]
+    left_out: tuple[str, ...] = ()  # markets whose feedback holds no hire
 
     def odds(self, market: Market) -> HiringOdds | None:
         return self.odds_on(market.rows, market.name)
 
     def odds_on(self, rows: pd.DataFrame, market: str) -> HiringOdds | None:
-        if self.choice is None or self.encoder is None:
+        if self.choice is None or self.encoder is None or market in self.left_out:
             return None
         x = dict(zip(self.encoder.names, self.encoder.transform(rows).T, strict=True))
         ones = np.ones(len(rows))
@@ -94,7 +96,7 @@ def buyers_of(market: Market, covariates: str | None = None) -> Buyers | None:
         return None
     columns = parse_formula(covariates or "1").columns
     moving = {PRICE, OBSERVED, FUTURE, BUDGET, *(rule.column for rule in find_history(market, columns))}
-    traits = market.rows[[name for name in columns if name not in moving]]
+    traits = market.rows[[name for name in columns if name in market.rows and name not in moving]]
     rows, rank = buyers_in_order(market)
     lead, hired = market.lead[rows], market.rows["hired"].take(rows).to_numpy(np.float64, na_value=np.nan)
     complete = (np.bincount(lead, hired, market.n_leads) <= 1) & (
@@ -120,6 +122,11 @@ def fit_closing(
     buyers = [each for each in found if each is not None]
     if not buyers:
         return None
+    silent = {
+        each for each in buyers if each.complete.sum() >= _SILENCE and not each.hired[each.complete].any()
+    }
+    left_out = tuple(each.market for each in buyers if each in silent)
+    buyers = [each for each in buyers if each not in silent] or buyers
     traits = pd.concat([rows for each in buyers for rows in (each.traits, each.examples)], join="inner")
     fixed = [
         t
@@ -145,7 +152,7 @@ def fit_closing(
     frame = pd.concat([frame, pd.DataFrame(dummies, index=frame.index)], axis=1).reset_index(drop=True)
     offered, reason = [*dummies, *encoder.names], ""
     for wanted in (offered, list(dummies), []):
-        terms = _estimable(frame, wanted, hired)
+        terms = _estimable(frame, wanted, hired, dummies)
         if terms and (len(terms) + 2) * _HIRES_PER_TERM > hires:
             continue
         try:
@@ -157,7 +164,11 @@ def fit_closing(
         notes = [f"Closing model: {summary}. They are assumed to be typical of all leads."]
         if dropped := [name for name in offered if name not in terms]:
             notes.append(f"The closing model has too little feedback to estimate: {', '.join(dropped[:20])}.")
-        closing = Closing(choice, encoder, pd.DataFrame(), tuple(notes))
+        if left_out:
+            notes.append(
+                f"Closed deals are not reported where feedback holds no hire: {', '.join(left_out[:20])}."
+            )
+        closing = Closing(choice, encoder, pd.DataFrame(), tuple(notes), left_out)
         return replace(
             closing, table=pd.concat([_by_buyers(closing, each) for each in buyers], ignore_index=True)
         )
@@ -177,7 +188,7 @@ def _feedback(buyers: Buyers, encoder: Encoder) -> pd.DataFrame:
     return frame.assign(**{"_lead": buyers.lead, "_hired": buyers.hired, RANK: buyers.rank})[buyers.complete]
 
 
-def _estimable(frame: pd.DataFrame, terms: list[str], hired: Bools) -> list[str]:
+def _estimable(frame: pd.DataFrame, terms: list[str], hired: Bools, markets: Collection[str]) -> list[str]:
     """Drop the terms that earlier ones span, and dummies with too few hires or rejections on a side."""
     basis = np.linalg.qr(np.column_stack([np.ones(len(frame)), frame[RANK]]))[0]
     kept = []
@@ -185,7 +196,8 @@ def _estimable(frame: pd.DataFrame, terms: list[str], hired: Bools) -> list[str]
         values = frame[name].to_numpy(np.float64)
         if np.isin(values, (0, 1)).all():
             cells = np.bincount(2 * values.astype(np.int64) + hired, minlength=4)
-            if cells.min() < _LEAST_EVENTS:
+            # Markets differ too much to share a level, so one hire earns a market its own.
+            if cells.min() < (1 if name in markets else _LEAST_EVENTS):
                 continue
         left = values - basis @ (basis.T @ values)
         if np.linalg.norm(left) > 1e-7 * np.linalg.norm(values):

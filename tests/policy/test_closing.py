@@ -66,6 +66,17 @@ def test_rare_levels_are_dropped_by_name_and_any_lead_can_still_be_sold():
     assert len(closing.odds(market).x) == market.n_rows
 
 
+def test_a_market_with_few_hires_keeps_its_own_level_and_one_with_none_is_left_out():
+    small = simulate_market("babysitting").market
+    first = np.flatnonzero(small.rows["hired"].fillna(0))[:2]
+    few = with_columns(small, hired=small.rows["hired"] * np.isin(np.arange(small.n_rows), first))
+    none = replace(with_columns(small, hired=small.rows["hired"] * 0), name="silent")
+    closing = fit_closing([truth("cleaning").market, few, none], "total_reviews + age")
+    assert closing.table.query("market == 'babysitting' and buyers == 1")["probability"].item() < 0.05
+    assert closing.odds(none) is None
+    assert "silent" in closing.notes[-1]
+
+
 @pytest.mark.parametrize("hired", [np.nan, 0.0])
 def test_thin_feedback_gives_a_reason_and_no_closed_deals(hired):
     model = simulate_market("babysitting", 0.3)
