@@ -3,8 +3,6 @@
 import argparse
 import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import leadlab as ll
+from benchmarks.timing import peak_memory, python, show, timed
 from leadlab.data_schemas.log import read_log
 
 TIMES = ["viewed_at", "posted_at"]
@@ -28,12 +27,6 @@ def write_copies(log: pd.DataFrame, copies: int, path: Path) -> None:
         for copy in range(copies):
             ids = {name: log[name] + copy * (log[name].max() + 1) for name in ("agent_id", "lead_id")}
             file.write_table(pa.Table.from_pandas(log.assign(**ids), preserve_index=False))
-
-
-def peak_memory() -> float:
-    """In bytes, on Linux. `getrusage` would count the parent's peak too."""
-    status = Path("/proc/self/status")
-    return 1024 * float(status.read_text().split("VmHWM:")[1].split()[0]) if status.exists() else float("nan")
 
 
 def measure(path: str, warm_up: str) -> dict[str, float]:
@@ -55,15 +48,6 @@ def measure(path: str, warm_up: str) -> dict[str, float]:
     return figures
 
 
-def seconds(*arguments: str) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(3))
-
-
 def main(quick: bool = False) -> None:
     columns = ["agent_id", "lead_id", *TIMES, "price", "observed_competition", "purchased"]
     log = ll.simulate("cleaning")[[*columns, "service_type", "total_reviews"]]
@@ -75,12 +59,12 @@ def main(quick: bool = False) -> None:
             write_copies(log[:5000], 1, small)
             for copies in (1, 10) if quick else (1, 10, 100):
                 write_copies(log, copies, path)
-                command = [sys.executable, "-m", "benchmarks.reading", "--measure", path, small]
-                figures = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+                figures = json.loads(python("-m", "benchmarks.reading", "--measure", path, small))
                 rows.append({"file": suffix, **figures})
                 os.remove(path)
-    print(pd.DataFrame(rows).round(2).to_string(index=False))
-    ratio = seconds("-m", "leadlab", "--help") / seconds("-c", "import pandas")
+    show("Reading, checking and arranging, in CPU seconds", pd.DataFrame(rows))
+    ratio = timed(lambda: python("-m", "leadlab", "--help"), 3)[0]
+    ratio /= timed(lambda: python("-c", "import pandas"), 3)[0]
     print(f"leadlab --help takes {ratio:.2f} of the time of importing pandas (goal: under 0.5)")
 
 

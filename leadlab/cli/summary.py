@@ -26,7 +26,10 @@ def show_result(result: StudyResult) -> None:
         _show_estimates(tables["estimates"])
         if "recovery" in tables:
             _show_recovery(tables["recovery"])
-        _show_outcomes(tables["counterfactuals"])
+        _show_outcomes(tables["counterfactuals"], "Outcomes")
+        if (search := findings.search) is not None:
+            title = f"The best policy for {search.goal.describe()}, on fresh random numbers"
+            _show_outcomes(search.confirmation.table, title)
         answer = verdict(findings)
         say(f"\n{answer.headline}", "bold")
         say(" ".join(answer.sentences))
@@ -71,12 +74,12 @@ def _show_recovery(recovery: pd.DataFrame) -> None:
     show_table(shown, "Bias, and coverage of 95% intervals, in markets simulated on this design")
 
 
-def _show_outcomes(outcomes: pd.DataFrame) -> None:
+def _show_outcomes(outcomes: pd.DataFrame, title: str) -> None:
     table = {"scenario": list(outcomes["scenario"].unique())}
     for metric in _MAIN_METRICS:
         if len(values := outcomes.loc[outcomes["metric"] == metric, "value"]):
             table[metric] = [percent(value) if metric in SHARES else number(value) for value in values]
-    show_table(pd.DataFrame(table), "Outcomes")
+    show_table(pd.DataFrame(table), title)
 
 
 def _show_notes(notes: Iterable[str]) -> None:
