@@ -35,7 +35,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
 }
 DESIGNS = {name: (name, {}) for name in ("cleaning", "plumbing", "babysitting")}
 DESIGNS |= {name: ("babysitting", switches) for name, switches in SWITCHES.items()}
-# Where the default corrects for the switch, it is also fitted without its corrections.
+# Where the default corrects for the switch, every fourth market is also fitted without the corrections.
 UNCORRECTED = ("live at start", "unseen buyers", "quality with price", "quality with views")
 
 
@@ -45,7 +45,7 @@ def one_market(design: str, seed: int) -> pd.DataFrame:
     own_seed = 1_000_000 * list(DESIGNS).index(design) + seed
     simulated = simulate_market(preset, seed=own_seed, **switches)
     results = [refits(simulated.market, MarketSettings(simulated.covariates, seed=seed), ESTIMATORS)]
-    if design in UNCORRECTED:
+    if design in UNCORRECTED and seed % 4 == 0:
         bare = MarketSettings(simulated.covariates, seed=seed, lead_means=False, unseen_buyers=False)
         results.append(refits(simulated.market, bare, ["integrated"]).assign(estimator="uncorrected"))
     table = pd.concat(results).assign(replicate=seed)

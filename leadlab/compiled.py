@@ -1,6 +1,7 @@
 """The one way that hot loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import ParamSpec, TypeVar, cast
 
 from numba import njit
@@ -9,9 +10,17 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def _compiled(function: Callable[P, R], **options: object) -> Callable[P, R]:
+    dispatcher = njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+        if hasattr(dispatcher, "enable_caching"):  # not under NUMBA_DISABLE_JIT
+            dispatcher.enable_caching()
+    return cast(Callable[P, R], dispatcher)
+
+
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile on first call, cache on disk, and release the GIL so that `threads.spread` scales."""
-    return cast(Callable[P, R], njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function)
 
 
 def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -20,8 +29,7 @@ def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
     No loop in it may both store and sum. Such a loop is compiled twice, and picks its version, and so its
     rounding, by where the arrays happen to lie in memory.
     """
-    compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-    return cast(Callable[P, R], compiled(function))
+    return _compiled(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inlined(function: Callable[P, R]) -> Callable[P, R]:

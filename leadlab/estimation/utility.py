@@ -12,8 +12,8 @@ PRICE, OBSERVED, FUTURE = "price", "observed_competition", "future_competition"
 class Utility:
     """Row r is worth `base[r]` plus each moving column times its slope, plus the shocks.
 
-    Moving columns are price, both competitions and the covariates that depend on past purchases. A slope is one
-    number, or one per row where tastes differ across agents or the column is interacted.
+    Moving columns are price, both competitions and the covariates that depend on past purchases. A slope is
+    one number, or one per row where tastes differ across agents or the column is interacted.
     """
 
     base: Floats  # all that a replay leaves alone, lead and agent effects included; may be minus infinity

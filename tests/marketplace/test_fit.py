@@ -202,6 +202,14 @@ def test_without_an_intervention_the_price_assumption_is_stated():
     assert any("unrelated to lead quality" in note for note in fit.notes)
 
 
+def test_a_discount_that_no_covariate_marks_gets_its_own_term(small, fit):
+    found = ll.fit_market(small.log, small.covariates.replace(" + final_discount", ""), DATE)
+    assert "last_hours_discount" not in fit.params
+    assert found.params["last_hours_discount"] == pytest.approx(fit.params["final_discount"], abs=0.05)
+    assert found.utility().slopes["last_hours_discount"] == found.params["last_hours_discount"]
+    assert ll.bootstrap(found, replicates=2).std_errors.notna().all()
+
+
 def test_a_level_that_nobody_bought_is_named_and_never_sells(small):
     unsold = small.log.groupby("lead_id")["purchased"].transform("sum") == 0
     log = small.log.assign(area=np.where(unsold & (small.log["lead_id"] % 9 == 0), "a remote one", "town"))

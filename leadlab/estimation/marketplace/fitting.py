@@ -13,7 +13,16 @@ from leadlab.estimation.beliefs import fit_beliefs
 from leadlab.estimation.closing import fit_closing
 from leadlab.estimation.formula import fit_encoder
 from leadlab.estimation.history import find_history
-from leadlab.estimation.marketplace.frame import DERIVED, REPEAT, WEEKDAY, choices_of, options_of, view_frame
+from leadlab.estimation.marketplace.frame import (
+    DERIVED,
+    DISCOUNT,
+    REPEAT,
+    WEEKDAY,
+    choices_of,
+    options_of,
+    view_frame,
+    with_discount_flag,
+)
 from leadlab.estimation.marketplace.model import MarketModel
 from leadlab.estimation.marketplace.quality import lead_means
 from leadlab.estimation.marketplace.result import MarketFit, MarketFits
@@ -105,10 +114,12 @@ def fit_arrays(
         beliefs = fit_beliefs(market, thesis)
         history = find_history(market, settings.covariate_columns, settings.history)
         price_rule = fit_price_rule(market, history, settings.price_rule)
+        market, history = with_discount_flag(market, price_rule, history, settings)
         options, separated = options_of(market, settings)
         views = view_frame(market, beliefs, settings, history)
         choices = choices_of(market, thesis, history, options if training is None else options & training)
         terms = [OBSERVED, FUTURE, PRICE, *([f"({settings.covariates})"] if settings.covariates else [])]
+        terms += [DISCOUNT] if DISCOUNT in views else []
         terms += [WEEKDAY] if settings.weekdays and views[WEEKDAY].nunique() > 1 else []
         means, notes = pd.DataFrame(), market.notes + separated
         if settings.estimator == "integrated" and settings.lead_means:

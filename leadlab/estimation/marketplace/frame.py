@@ -3,7 +3,7 @@
 The columns that the model adds, and the sets that agents chose from.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,13 @@ from leadlab.estimation.history import BUDGET, History, UnsoldFlag
 from leadlab.estimation.marketplace.groups import thesis_groups
 from leadlab.estimation.marketplace.quality import LIST_PRICE, POPULARITY
 from leadlab.estimation.marketplace.settings import MarketSettings
+from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 
-WEEKDAY, REPEAT = "weekday", "repeat_purchase"
+WEEKDAY, REPEAT, DISCOUNT = "weekday", "repeat_purchase", "last_hours_discount"
 DERIVED = (OBSERVED, FUTURE, WEEKDAY, "age", "regime")  # a formula may use these though the log lacks them
 _RESERVED = (FUTURE, REPEAT, LIST_PRICE, POPULARITY, "choice_set", "lead_group", "agent_group")
+_LEAST_DISCOUNTED = 5  # purchases
 _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
@@ -42,6 +44,7 @@ def _logged_columns(settings: MarketSettings, present: pd.Index) -> list[str]:
 def view_frame(market: Market, beliefs: Beliefs, settings: MarketSettings, history: History) -> pd.DataFrame:
     """One row per row of the market."""
     logged = _logged_columns(settings, market.rows.columns)
+    logged += [rule.column for rule in history if rule.column == DISCOUNT]
     frame = market.rows[list(dict.fromkeys(["agent_id", "lead_id", PRICE, OBSERVED, *logged]))].copy(
         deep=False
     )
@@ -65,6 +68,23 @@ def view_frame(market: Market, beliefs: Beliefs, settings: MarketSettings, histo
             frame[factor.name] = pd.Categorical.from_codes(factor.codes, factor.levels)
     frame[REPEAT] = np.int8(0)
     return frame
+
+
+def with_discount_flag(
+    market: Market, rule: PriceRule, history: History, settings: MarketSettings
+) -> tuple[Market, History]:
+    """Flag a last-hours discount that no covariate marks, or its own appeal would pass for price's."""
+    flag = UnsoldFlag(DISCOUNT, rule.last_hours)
+    if not rule.discount.any() or DISCOUNT in settings.columns:
+        return market, history
+    values = flag.values(market, market)
+    given = [market.rows[name] for name in settings.covariate_columns if name in market.rows]
+    marked = (
+        each.nunique() == 2 and abs(np.corrcoef(each.factorize()[0], values)[0, 1]) > 0.7 for each in given
+    )
+    if values[market.purchased].sum() < _LEAST_DISCOUNTED or any(marked):
+        return market, history
+    return replace(market, rows=market.rows.assign(**{DISCOUNT: values.astype(np.int8)})), (*history, flag)
 
 
 def unsold_levels(market: Market, settings: MarketSettings) -> dict[str, Bools]:

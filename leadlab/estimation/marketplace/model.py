@@ -75,10 +75,19 @@ class MarketModel:
         )
         weight = values[terms.index(FUTURE)]
         steps = [belief_step(problem, solution, self.market, self.choices.source, self.beliefs, weight)]
-        return collect_fit(
+        fit = collect_fit(
             design, solution, spec, options, errors, steps=steps, controls=controls, instruments=instruments,
             frame=self.frame(),
         )  # fmt: skip
+        return self._for_few_leads(fit) if self.settings.estimator == "integrated" else fit
+
+    def _for_few_leads(self, fit: ChoiceFit) -> ChoiceFit:
+        """The usual degrees-of-freedom factor, with the sold leads as the sample: the others say little."""
+        sold = len(np.unique(self.market.lead[self.market.purchased]))
+        factor = sold / max(sold - len(fit.theta), sold / 2)
+        return replace(
+            fit, covariance=factor * fit.covariance, theta_covariance=factor * fit.theta_covariance
+        )
 
     def _design(self, spec: Specification) -> tuple[Design, Errors, Controls | None, Encoder | None]:
         settings, frame = self.settings, self.frame()
