@@ -14,8 +14,8 @@ from pathlib import Path
 import pandas as pd
 
 from leadlab import fit_choice
-from leadlab.estimation.results import Estimates
-from leadlab.estimation.shares import fit_shares
+from leadlab.estimation.results.estimates import Estimates
+from leadlab.estimation.shares.fitting import fit_shares
 
 RELATIVE = 1e-4
 

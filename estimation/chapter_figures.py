@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from leadlab.estimation.beliefs import later_views
-from leadlab.estimation.descriptive import age_profile, daily_rhythm
+from leadlab.estimation.descriptive.summary import age_profile, daily_rhythm
 from leadlab.estimation.marketplace import MarketFit
 from leadlab.reports.charts import COLOURS, MUTED, add_legend, add_tooltips, as_percent, new_chart
 from leadlab.reports.formats import number, percent

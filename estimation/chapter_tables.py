@@ -10,11 +10,11 @@ import pandas as pd
 from leadlab.counterfactuals.comparison import Comparison, compare
 from leadlab.errors import InputError
 from leadlab.estimation.closing import Closing
-from leadlab.estimation.descriptive import rates_by_regime, summary_statistics
-from leadlab.estimation.descriptive_effects import partial_effects, utility_dispersion
-from leadlab.estimation.descriptive_logit import CAUTION, descriptive_logit, later_purchases
+from leadlab.estimation.descriptive.effects import partial_effects, utility_dispersion
+from leadlab.estimation.descriptive.logit import CAUTION, descriptive_logit, later_purchases
+from leadlab.estimation.descriptive.summary import rates_by_regime, summary_statistics
 from leadlab.estimation.marketplace import MarketFit, fit_arrays
-from leadlab.estimation.results import Estimates
+from leadlab.estimation.results.estimates import Estimates
 from leadlab.reports.markup import Table, format_table
 from leadlab.reports.tables import model_table
 from leadlab.simulation.validation import thesis_bias

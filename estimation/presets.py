@@ -9,9 +9,9 @@ import sys
 import pandas as pd
 
 import leadlab as ll
-from leadlab.estimation.descriptive import rates_by_regime
-from leadlab.estimation.descriptive_effects import partial_effects, utility_dispersion
-from leadlab.estimation.descriptive_logit import descriptive_logit
+from leadlab.estimation.descriptive.effects import partial_effects, utility_dispersion
+from leadlab.estimation.descriptive.logit import descriptive_logit
+from leadlab.estimation.descriptive.summary import rates_by_regime
 from leadlab.estimation.marketplace import MarketFit
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.reports.formats import MISSING, number

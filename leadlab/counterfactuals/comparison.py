@@ -29,7 +29,7 @@ from leadlab.counterfactuals.scenarios import (
 )
 from leadlab.counterfactuals.status_quo import check_frame, misfit_notes
 from leadlab.errors import InputError
-from leadlab.estimation.design_specification import as_names
+from leadlab.estimation.design.specification import as_names
 from leadlab.estimation.plain_settings import whole_number
 from leadlab.limits import require
 from leadlab.tasks import Client

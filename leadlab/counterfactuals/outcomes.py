@@ -12,7 +12,7 @@ from leadlab.counterfactuals.replay import MOST_STAND_INS, Arena, Sales
 from leadlab.data_schemas.market import Market
 from leadlab.errors import unknown
 from leadlab.estimation.closing import HiringOdds
-from leadlab.estimation.design_columns import as_text
+from leadlab.estimation.design.columns import as_text
 from leadlab.limits import require
 
 METRICS = (

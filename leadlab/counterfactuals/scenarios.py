@@ -10,7 +10,7 @@ import pandas as pd
 
 from leadlab.arrays import Bools
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.design_columns import as_text
+from leadlab.estimation.design.columns import as_text
 from leadlab.estimation.plain_settings import number, table, whole_number
 from leadlab.estimation.pricing import COUNTS
 from leadlab.estimation.utility import OBSERVED, PRICE

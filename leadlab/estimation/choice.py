@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Floats
-from leadlab.estimation.control_function import Controls, add_controls, endogenous_terms
+from leadlab.estimation.control_function.controls import Controls, add_controls, endogenous_terms
 from leadlab.estimation.covariance import Errors, Step, covariance, inverse_information
-from leadlab.estimation.design import Design, Specification, build_design
-from leadlab.estimation.design_columns import as_frame
-from leadlab.estimation.design_specification import CovarianceKind, Names, as_names
-from leadlab.estimation.formula import Encoder, fit_instruments, parse_formula
+from leadlab.estimation.design.building import Design, Specification, build_design
+from leadlab.estimation.design.columns import as_frame
+from leadlab.estimation.design.formula import Encoder, fit_instruments, parse_formula
+from leadlab.estimation.design.specification import CovarianceKind, Names, as_names
 from leadlab.estimation.identification import check_identified, explain_failure
 from leadlab.estimation.mixed.options import Integration, MixedOptions
 from leadlab.estimation.problem import Distribution, GroupValues, Problem, Solution
-from leadlab.estimation.results import labelled
-from leadlab.estimation.results_choice import ChoiceFit, SampleSize
-from leadlab.estimation.results_spreads import AT_ZERO, boundaries, natural_terms
+from leadlab.estimation.results.choice import ChoiceFit, SampleSize
+from leadlab.estimation.results.estimates import labelled
+from leadlab.estimation.results.spreads import AT_ZERO, boundaries, natural_terms
 from leadlab.estimation.solve import check_errors_available, solve
 from leadlab.threads import serial_blas
 

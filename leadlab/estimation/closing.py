@@ -11,7 +11,7 @@ from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.choice import ChoiceFit, fit_choice
-from leadlab.estimation.formula import INTERCEPT, Encoder, Formula, fit_encoder, parse_formula, quote
+from leadlab.estimation.design.formula import INTERCEPT, Encoder, Formula, fit_encoder, parse_formula, quote
 from leadlab.estimation.history import BUDGET, find_history
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.limits import LIMITS

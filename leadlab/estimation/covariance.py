@@ -15,10 +15,10 @@ from scipy import sparse
 
 from leadlab.arrays import Floats, Ints
 from leadlab.errors import IdentificationError
-from leadlab.estimation.design_columns import crossed, set_factor
-from leadlab.estimation.design_specification import CovarianceKind
+from leadlab.estimation.design.columns import crossed, set_factor
+from leadlab.estimation.design.specification import CovarianceKind
 from leadlab.estimation.problem import Factor, Problem, Solution
-from leadlab.estimation.results_spreads import theta_names
+from leadlab.estimation.results.spreads import theta_names
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ import numpy as np
 from leadlab.arrays import Bools, Floats
 from leadlab.errors import IdentificationError
 from leadlab.estimation.covariance import Errors
-from leadlab.estimation.design_columns import first_few, nested, set_factor
+from leadlab.estimation.design.columns import first_few, nested, set_factor
 from leadlab.estimation.problem import Factor, Problem
 
 LEAST_CLUSTERS = 5

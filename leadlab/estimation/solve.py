@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from leadlab.errors import ConvergenceError, IdentificationError, InputError
 from leadlab.estimation.covariance import Errors
-from leadlab.estimation.design_columns import nested, set_factor
+from leadlab.estimation.design.columns import nested, set_factor
 from leadlab.estimation.identification import explain_failure
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.mixed.options import MixedOptions

@@ -11,10 +11,10 @@ from leadlab.counterfactuals.scenarios import STATUS_QUO
 from leadlab.counterfactuals.search import Search
 from leadlab.errors import InputError
 from leadlab.estimation.beliefs import Beliefs, unseen_share
-from leadlab.estimation.descriptive import age_profile, summary_statistics
-from leadlab.estimation.descriptive_effects import partial_effects
+from leadlab.estimation.descriptive.effects import partial_effects
+from leadlab.estimation.descriptive.summary import age_profile, summary_statistics
 from leadlab.estimation.marketplace import MarketFit
-from leadlab.estimation.results import Estimates
+from leadlab.estimation.results.estimates import Estimates
 from leadlab.reports.changes import Change, changes_of
 from leadlab.simulation.validation import Validation, thesis_bias
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.results import Estimates
+from leadlab.estimation.results.estimates import Estimates
 from leadlab.reports.formats import number, shown
 from leadlab.reports.markup import Table, typeset
 

@@ -8,7 +8,7 @@ import pandas as pd
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.marketplace import MarketFit
 from leadlab.estimation.plain_settings import whole_number
-from leadlab.estimation.results import Estimates
+from leadlab.estimation.results.estimates import Estimates
 from leadlab.limits import require
 from leadlab.simulation.recovery import failure_notes, replay_and_refit
 from leadlab.tasks import Client, map_tasks

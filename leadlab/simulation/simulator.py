@@ -21,8 +21,8 @@ from leadlab.estimation.history import BUDGET, Credits, History, RecentPurchase,
 from leadlab.estimation.plain_settings import whole_number
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
+from leadlab.simulation.arrivals import DAY, HOUR, Arrivals, draw_arrivals
 from leadlab.simulation.presets import DAYS, ORIGINS, SD_AGENT, SD_LEAD, SD_PRICE, START, Blueprint
-from leadlab.simulation.simulator_arrivals import DAY, HOUR, Arrivals, draw_arrivals
 from leadlab.threads import serial_blas
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from leadlab.counterfactuals.comparison import compare
 from leadlab.errors import ConvergenceError, IdentificationError, InputError, unknown
-from leadlab.estimation.design_specification import as_names
+from leadlab.estimation.design.specification import as_names
 from leadlab.estimation.marketplace import ESTIMATORS, MarketFit, MarketFits, fit_arrays
 from leadlab.estimation.plain_settings import whole_number
-from leadlab.estimation.results import Summary
+from leadlab.estimation.results.estimates import Summary
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.limits import require
 from leadlab.simulation.held_out import held_out

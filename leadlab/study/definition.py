@@ -12,7 +12,7 @@ from leadlab.data_schemas.columns import TABLES
 from leadlab.data_schemas.reading import Reading, reading_from
 from leadlab.data_schemas.times import intervention_dates
 from leadlab.errors import InputError
-from leadlab.estimation.design_specification import as_names
+from leadlab.estimation.design.specification import as_names
 from leadlab.estimation.marketplace import MarketSettings
 from leadlab.estimation.plain_settings import table
 from leadlab.estimation.pricing import read_price_rule

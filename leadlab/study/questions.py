@@ -7,7 +7,7 @@ from leadlab import limits
 from leadlab.counterfactuals.comparison import read_runs
 from leadlab.counterfactuals.search import DEFAULT_FAMILY, read_family, read_goal
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.design_specification import as_names
+from leadlab.estimation.design.specification import as_names
 from leadlab.estimation.marketplace import ESTIMATORS
 from leadlab.estimation.plain_settings import table, whole_number
 from leadlab.simulation.validation import validate

@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from benchmarks.control_function import monte_carlo
 from leadlab import fit_choice
 from leadlab.errors import IdentificationError
-from leadlab.estimation.control_function_stage import shared_offers
+from leadlab.estimation.control_function.stage import shared_offers
 from tests.engine.samples import choices, choose
 
 MODEL = "chosen ~ price + quality"

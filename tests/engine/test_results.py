@@ -9,7 +9,7 @@ from scipy import stats
 import leadlab as ll
 from leadlab.errors import InputError
 from leadlab.estimation.problem import Factor, RandomBlock
-from leadlab.estimation.results_spreads import natural_terms
+from leadlab.estimation.results.spreads import natural_terms
 from tests.engine.samples import choices
 
 MODEL = "chosen ~ price + quality"

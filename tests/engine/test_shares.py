@@ -4,7 +4,7 @@ import pyblp
 import pytest
 
 from leadlab.errors import InputError
-from leadlab.estimation.shares import aggregate_log, fit_shares
+from leadlab.estimation.shares.fitting import aggregate_log, fit_shares
 from tests.engine.samples import choose
 
 MODEL = "share ~ price + quality"

@@ -11,7 +11,7 @@ import pytest
 
 import leadlab as ll
 from leadlab.errors import InputError
-from leadlab.estimation.results import HypothesisTest
+from leadlab.estimation.results.estimates import HypothesisTest
 from leadlab.estimation.saving import save
 from tests.input.exports import assert_same_market, small_log
 

@@ -10,7 +10,7 @@ from scipy.special import log_expit
 
 import leadlab as ll
 from leadlab.errors import IdentificationError, InputError
-from leadlab.estimation.design import Specification, build_design
+from leadlab.estimation.design.building import Specification, build_design
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.mixed.solver import solve_mixed
 from tests.mixed.panels import choices

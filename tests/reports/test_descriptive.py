@@ -5,9 +5,14 @@ import statsmodels.api as sm
 
 import leadlab as ll
 from leadlab.errors import InputError
-from leadlab.estimation.descriptive import age_profile, daily_rhythm, rates_by_regime, summary_statistics
-from leadlab.estimation.descriptive_effects import logged_values, partial_effects, utility_dispersion
-from leadlab.estimation.descriptive_logit import descriptive_logit, later_purchases
+from leadlab.estimation.descriptive.effects import logged_values, partial_effects, utility_dispersion
+from leadlab.estimation.descriptive.logit import descriptive_logit, later_purchases
+from leadlab.estimation.descriptive.summary import (
+    age_profile,
+    daily_rhythm,
+    rates_by_regime,
+    summary_statistics,
+)
 from leadlab.estimation.marketplace.groups import thesis_groups
 
 

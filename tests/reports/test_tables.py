@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from leadlab.errors import InputError
-from leadlab.estimation.results import Estimates, labelled
+from leadlab.estimation.results.estimates import Estimates, labelled
 from leadlab.reports.formats import number, percent
 from leadlab.reports.markup import format_table
 from leadlab.reports.tables import model_table

@@ -14,7 +14,7 @@ from leadlab.estimation.integrated.sampler import Sampler
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.mixed.tastes import starting_values
 from leadlab.estimation.problem import Factor, GroupValues, Problem, Solution
-from leadlab.estimation.results_spreads import theta_names
+from leadlab.estimation.results.spreads import theta_names
 from leadlab.threads import serial_blas
 
 TOLERANCE = 0.05  # Monte Carlo error of every estimate, in standard errors

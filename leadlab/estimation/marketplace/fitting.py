@@ -11,7 +11,7 @@ from leadlab.data_schemas.market import Market
 from leadlab.errors import IdentificationError, LeadlabError, unknown
 from leadlab.estimation.beliefs import fit_beliefs
 from leadlab.estimation.closing import fit_closing
-from leadlab.estimation.formula import fit_encoder
+from leadlab.estimation.design.formula import fit_encoder
 from leadlab.estimation.history import find_history
 from leadlab.estimation.marketplace.frame import (
     DERIVED,
@@ -28,7 +28,7 @@ from leadlab.estimation.marketplace.quality import lead_means
 from leadlab.estimation.marketplace.result import MarketFit, MarketFits
 from leadlab.estimation.marketplace.settings import MarketSettings
 from leadlab.estimation.pricing import fit_price_rule
-from leadlab.estimation.results_choice import ChoiceFit
+from leadlab.estimation.results.choice import ChoiceFit
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.tasks import Client, map_tasks
 from leadlab.threads import serial_blas

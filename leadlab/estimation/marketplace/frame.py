@@ -13,7 +13,7 @@ from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.beliefs import Beliefs
-from leadlab.estimation.design_columns import first_few, holds_numbers
+from leadlab.estimation.design.columns import first_few, holds_numbers
 from leadlab.estimation.history import BUDGET, History, UnsoldFlag
 from leadlab.estimation.marketplace.groups import thesis_groups
 from leadlab.estimation.marketplace.quality import LIST_PRICE, POPULARITY

@@ -11,10 +11,10 @@ from leadlab.data_schemas.market import Market
 from leadlab.errors import IdentificationError
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.choice import choose_errors, collect_fit, first_stage
-from leadlab.estimation.control_function import Controls
+from leadlab.estimation.control_function.controls import Controls
 from leadlab.estimation.covariance import Errors
-from leadlab.estimation.design import Design, Specification, build_design
-from leadlab.estimation.formula import Encoder
+from leadlab.estimation.design.building import Design, Specification, build_design
+from leadlab.estimation.design.formula import Encoder
 from leadlab.estimation.identification import check_identified, explain_failure
 from leadlab.estimation.marketplace.belief_errors import belief_columns, belief_step, fill_belief_columns
 from leadlab.estimation.marketplace.frame import REPEAT, Choices
@@ -27,9 +27,9 @@ from leadlab.estimation.marketplace.unseen import Gaps, Trials, solve_with_unsee
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.problem import Factor, RandomBlock, Solution
-from leadlab.estimation.results import labelled
-from leadlab.estimation.results_choice import ChoiceFit
-from leadlab.estimation.results_spreads import natural_terms
+from leadlab.estimation.results.choice import ChoiceFit
+from leadlab.estimation.results.estimates import labelled
+from leadlab.estimation.results.spreads import natural_terms
 from leadlab.estimation.shock import solve_with_shock
 from leadlab.estimation.solve import check_errors_available, solve
 from leadlab.estimation.utility import FUTURE, OBSERVED

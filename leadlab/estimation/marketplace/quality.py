@@ -9,7 +9,7 @@ import pandas as pd
 from leadlab.arrays import Bools, Floats
 from leadlab.data_schemas.market import Market
 from leadlab.estimation.beliefs import Beliefs
-from leadlab.estimation.formula import Encoder
+from leadlab.estimation.design.formula import Encoder
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.utility import PRICE
 

@@ -18,8 +18,8 @@ from leadlab.estimation.marketplace.frame import REPEAT, options_of, unsold_leve
 from leadlab.estimation.marketplace.settings import MarketSettings
 from leadlab.estimation.mixed.tastes import fixed_part, tastes_of
 from leadlab.estimation.pricing import PriceRule
-from leadlab.estimation.results import Estimates, Summary
-from leadlab.estimation.results_choice import ChoiceFit
+from leadlab.estimation.results.choice import ChoiceFit
+from leadlab.estimation.results.estimates import Estimates, Summary
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
 
 SHOCK = "shock"

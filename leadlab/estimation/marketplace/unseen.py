@@ -15,7 +15,7 @@ from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import opens_group, order_by, packed
 from leadlab.estimation.beliefs import Beliefs
-from leadlab.estimation.formula import INTERCEPT, Encoder
+from leadlab.estimation.design.formula import INTERCEPT, Encoder
 from leadlab.estimation.identification import redundant_columns
 from leadlab.estimation.integrated import SharedEffect, solve_integrated
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution

@@ -18,7 +18,7 @@ from leadlab.estimation.mixed.plan import Plan
 from leadlab.estimation.mixed.predictive import Predictive
 from leadlab.estimation.mixed.tastes import starting_values, variation
 from leadlab.estimation.problem import Factor, GroupValues, Problem, Solution
-from leadlab.estimation.results_spreads import theta_names
+from leadlab.estimation.results.spreads import theta_names
 from leadlab.progress import step
 from leadlab.threads import serial_blas
 

@@ -13,7 +13,7 @@ from leadlab.estimation.post.intervals import NUDGE, Uncertainty, std_errors
 from leadlab.estimation.problem import GroupValues
 
 if TYPE_CHECKING:
-    from leadlab.estimation.results_choice import ChoiceFit
+    from leadlab.estimation.results.choice import ChoiceFit
 
 _GROUPS_AT_ONCE = 1024
 

@@ -13,11 +13,11 @@ from leadlab.arrays import Floats
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.mixed.predictive import Piece
 from leadlab.estimation.post.scene import Scene
-from leadlab.estimation.results import critical_value
+from leadlab.estimation.results.estimates import critical_value
 from leadlab.threads import spread
 
 if TYPE_CHECKING:
-    from leadlab.estimation.results_choice import ChoiceFit
+    from leadlab.estimation.results.choice import ChoiceFit
 
 NUDGE = 1e-5  # in standard errors
 _PROBES = 64

@@ -11,7 +11,7 @@ from leadlab.estimation.post.scene import Scene
 from leadlab.threads import serial_blas
 
 if TYPE_CHECKING:
-    from leadlab.estimation.results_choice import ChoiceFit
+    from leadlab.estimation.results.choice import ChoiceFit
 
 
 class AfterFit:

@@ -9,14 +9,14 @@ import pandas as pd
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.design import Design
-from leadlab.estimation.design_columns import as_frame, as_text, first_few, numbers
-from leadlab.estimation.formula_expressions import Expression
+from leadlab.estimation.design.building import Design
+from leadlab.estimation.design.columns import as_frame, as_text, first_few, numbers
+from leadlab.estimation.design.expressions import Expression
 from leadlab.estimation.mixed.predictive import Piece, Predictive
 from leadlab.estimation.problem import Factor
 
 if TYPE_CHECKING:
-    from leadlab.estimation.results_choice import ChoiceFit
+    from leadlab.estimation.results.choice import ChoiceFit
 
 _NUDGE = 1e-6  # relative
 

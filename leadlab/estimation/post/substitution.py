@@ -6,7 +6,7 @@ import pandas as pd
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import summing_kernel
 from leadlab.errors import InputError
-from leadlab.estimation.design_columns import numbers
+from leadlab.estimation.design.columns import numbers
 from leadlab.estimation.mixed.predictive import Piece
 from leadlab.estimation.post.intervals import Uncertainty
 from leadlab.estimation.post.prediction import OUTSIDE, Labels

@@ -8,7 +8,7 @@ import pandas as pd
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError
-from leadlab.estimation.design_columns import as_text, distinct, numbers
+from leadlab.estimation.design.columns import as_text, distinct, numbers
 from leadlab.estimation.mixed.predictive import Piece, population
 from leadlab.estimation.mixed.tastes import fixed_part, tastes_of
 from leadlab.estimation.post.intervals import Uncertainty

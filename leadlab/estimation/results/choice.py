@@ -9,15 +9,15 @@ import pandas as pd
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError
-from leadlab.estimation.control_function_results import ControlFunction
-from leadlab.estimation.design import Design, Specification, build_design
-from leadlab.estimation.design_columns import known_codes, numbers, set_factor
-from leadlab.estimation.formula import Encoder
+from leadlab.estimation.control_function.results import ControlFunction
+from leadlab.estimation.design.building import Design, Specification, build_design
+from leadlab.estimation.design.columns import known_codes, numbers, set_factor
+from leadlab.estimation.design.formula import Encoder
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.post.methods import AfterFit
 from leadlab.estimation.problem import Factor, GroupValues, RandomBlock
-from leadlab.estimation.results import Estimates, HypothesisTest, labelled, tail_probability
-from leadlab.estimation.results_spreads import theta_names
+from leadlab.estimation.results.estimates import Estimates, HypothesisTest, labelled, tail_probability
+from leadlab.estimation.results.spreads import theta_names
 
 
 @dataclass(frozen=True)

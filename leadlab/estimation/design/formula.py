@@ -12,7 +12,7 @@ import pandas as pd
 
 from leadlab.arrays import Floats, Ints
 from leadlab.errors import InputError, LimitError, unknown
-from leadlab.estimation.design_columns import (
+from leadlab.estimation.design.columns import (
     as_text,
     column_of,
     distinct,
@@ -21,7 +21,7 @@ from leadlab.estimation.design_columns import (
     numbers,
     rows_at_fault,
 )
-from leadlab.estimation.formula_expressions import Expression, hide_backticks, reveal
+from leadlab.estimation.design.expressions import Expression, hide_backticks, reveal
 from leadlab.limits import require
 
 INTERCEPT = "Intercept"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from leadlab.arrays import Floats, Ints
 from leadlab.estimation.covariance import clustered_square, group_sums, semidefinite
-from leadlab.estimation.design_columns import nested
+from leadlab.estimation.design.columns import nested
 from leadlab.estimation.identification import redundant_columns
 from leadlab.estimation.problem import Factor
 

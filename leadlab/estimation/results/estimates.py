@@ -12,7 +12,7 @@ from scipy import special
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.formula_expressions import hide_backticks, reveal
+from leadlab.estimation.design.expressions import hide_backticks, reveal
 
 
 class Summary(str):

@@ -13,9 +13,9 @@ from scipy import linalg, sparse
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.errors import IdentificationError, InputError, unknown
-from leadlab.estimation.control_function_results import ControlFunction, residual_name
-from leadlab.estimation.control_function_sets import ReducedForm
-from leadlab.estimation.control_function_stage import (
+from leadlab.estimation.control_function.results import ControlFunction, residual_name
+from leadlab.estimation.control_function.sets import ReducedForm
+from leadlab.estimation.control_function.stage import (
     WEAK_F,
     FirstStage,
     Sample,
@@ -24,11 +24,11 @@ from leadlab.estimation.control_function_stage import (
     shared_offers,
 )
 from leadlab.estimation.covariance import Errors, Step, covariance, inverse_information
-from leadlab.estimation.design_columns import nested, set_factor
-from leadlab.estimation.formula import INTERCEPT, Encoder
+from leadlab.estimation.design.columns import nested, set_factor
+from leadlab.estimation.design.formula import INTERCEPT, Encoder
 from leadlab.estimation.identification import FEW_CLUSTERS, constant_within_sets, redundant_columns
 from leadlab.estimation.problem import Factor, Problem, Solution
-from leadlab.estimation.results import Estimates, HypothesisTest, labelled, unavailable, wald_test
+from leadlab.estimation.results.estimates import Estimates, HypothesisTest, labelled, unavailable, wald_test
 
 
 def endogenous_terms(encoder: Encoder, names: Sequence[str]) -> tuple[list[str], list[str]]:

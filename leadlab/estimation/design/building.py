@@ -9,7 +9,7 @@ import pandas as pd
 
 from leadlab.arrays import Floats, Ints
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.design_columns import (
+from leadlab.estimation.design.columns import (
     column_of,
     crossed,
     first_few,
@@ -19,8 +19,8 @@ from leadlab.estimation.design_columns import (
     rows_at_fault,
     set_factor,
 )
-from leadlab.estimation.design_specification import Specification
-from leadlab.estimation.formula import Encoder, fit_encoder, parse_formula
+from leadlab.estimation.design.formula import Encoder, fit_encoder, parse_formula
+from leadlab.estimation.design.specification import Specification
 from leadlab.estimation.problem import Distribution, Factor, Problem, RandomBlock
 from leadlab.limits import require
 

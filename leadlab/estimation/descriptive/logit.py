@@ -8,13 +8,13 @@ import pandas as pd
 from leadlab.arrays import Floats
 from leadlab.data_schemas.market import Market
 from leadlab.errors import ConvergenceError
-from leadlab.estimation.design import Specification, build_design
+from leadlab.estimation.design.building import Specification, build_design
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.marketplace import MarketFit
 from leadlab.estimation.marketplace.frame import WEEKDAY
 from leadlab.estimation.marketplace.groups import thesis_groups
-from leadlab.estimation.results import Estimates, labelled
-from leadlab.estimation.results_choice import SampleSize
+from leadlab.estimation.results.choice import SampleSize
+from leadlab.estimation.results.estimates import Estimates, labelled
 from leadlab.estimation.utility import OBSERVED, PRICE
 from leadlab.threads import serial_blas
 

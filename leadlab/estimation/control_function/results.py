@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from leadlab.errors import InputError
-from leadlab.estimation.control_function_sets import Intervals, ReducedForm, describe
-from leadlab.estimation.design_columns import known_codes
-from leadlab.estimation.formula import INTERCEPT, Encoder
-from leadlab.estimation.results import Estimates, HypothesisTest
+from leadlab.estimation.control_function.sets import Intervals, ReducedForm, describe
+from leadlab.estimation.design.columns import known_codes
+from leadlab.estimation.design.formula import INTERCEPT, Encoder
+from leadlab.estimation.results.estimates import Estimates, HypothesisTest
 
 
 def residual_name(column: str) -> str:

@@ -7,7 +7,7 @@ from leadlab.arrays import Floats
 from leadlab.data_schemas.market import Market
 from leadlab.estimation.marketplace import MarketFit
 from leadlab.estimation.plain_settings import number
-from leadlab.estimation.results import critical_value
+from leadlab.estimation.results.estimates import critical_value
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
 from leadlab.threads import serial_blas
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError
-from leadlab.estimation.results import HypothesisTest, critical_value, wald_test
+from leadlab.estimation.results.estimates import HypothesisTest, critical_value, wald_test
 
 Intervals = tuple[tuple[float, float], ...]
 

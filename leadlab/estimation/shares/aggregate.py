@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from leadlab.errors import InputError
-from leadlab.estimation.design_columns import (
+from leadlab.estimation.design.columns import (
     as_frame,
     column_of,
     distinct,
@@ -14,7 +14,7 @@ from leadlab.estimation.design_columns import (
     numbers,
     outcomes,
 )
-from leadlab.estimation.design_specification import Names, as_names
+from leadlab.estimation.design.specification import Names, as_names
 
 _TOTALS = ("quantity", "market_size", "availability", "share")
 

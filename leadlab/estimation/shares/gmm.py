@@ -10,7 +10,7 @@ import numpy as np
 
 from leadlab.arrays import Floats, Ints
 from leadlab.errors import ConvergenceError
-from leadlab.estimation.control_function_stage import Sample
+from leadlab.estimation.control_function.stage import Sample
 from leadlab.estimation.problem import Factor
 
 _TOLERANCE = 0.01  # the Gauss-Newton step that may remain, in standard errors

@@ -9,17 +9,23 @@ import pandas as pd
 
 from leadlab.arrays import Floats
 from leadlab.errors import IdentificationError, InputError, unknown
-from leadlab.estimation.control_function import endogenous_terms
-from leadlab.estimation.control_function_stage import WEAK_F, FirstStage, Sample
-from leadlab.estimation.design_columns import as_frame, crossed, first_few, id_factor, numbers, rows_at_fault
-from leadlab.estimation.design_specification import Names, as_names
-from leadlab.estimation.formula import INTERCEPT, fit_encoder, fit_instruments, parse_formula
+from leadlab.estimation.control_function.controls import endogenous_terms
+from leadlab.estimation.control_function.stage import WEAK_F, FirstStage, Sample
+from leadlab.estimation.design.columns import as_frame, crossed, first_few, id_factor, numbers, rows_at_fault
+from leadlab.estimation.design.formula import INTERCEPT, fit_encoder, fit_instruments, parse_formula
+from leadlab.estimation.design.specification import Names, as_names
 from leadlab.estimation.identification import check_clusters
 from leadlab.estimation.problem import Factor
-from leadlab.estimation.results import Estimates, HypothesisTest, labelled, tail_probability, unavailable
-from leadlab.estimation.results_spreads import AT_ZERO
-from leadlab.estimation.shares_aggregate import aggregate_log
-from leadlab.estimation.shares_gmm import ShareProblem, solve_shares
+from leadlab.estimation.results.estimates import (
+    Estimates,
+    HypothesisTest,
+    labelled,
+    tail_probability,
+    unavailable,
+)
+from leadlab.estimation.results.spreads import AT_ZERO
+from leadlab.estimation.shares.aggregate import aggregate_log
+from leadlab.estimation.shares.gmm import ShareProblem, solve_shares
 from leadlab.limits import require
 from leadlab.threads import serial_blas
 

@@ -1,0 +1,1 @@
+"""Control functions: the first stage, its diagnostics and its error."""

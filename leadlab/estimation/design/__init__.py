@@ -1,0 +1,1 @@
+"""From a frame and a specification to the arrays that solvers take."""

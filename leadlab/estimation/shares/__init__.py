@@ -1,0 +1,1 @@
+"""Demand from market shares, for platforms that can export only totals."""
