@@ -110,12 +110,13 @@ def _load_set(
     at: Any,
     mean: Floats,
 ) -> None:
-    """Write one set of x + Z @ moves into rows[at:], with its probability-weighted mean."""
-    width = np.uint64(len(mean))
+    """Write a set's possible rows of x + Z @ moves into rows[at:], with their probability-weighted mean."""
+    width, out = np.uint64(len(mean)), at
     for j in range(width):
         mean[j] = 0.0
     for row in range(first, last):
-        out = at + row - first
+        if p[row] == 0.0:
+            continue
         if len(source) == 0:
             for j in range(width):
                 rows[out, j] = 0.0
@@ -129,10 +130,10 @@ def _load_set(
                     rows[out, j] = load * moves[cell, j]
         for j in range(np.uint64(direct)):
             rows[out, j] += x[row, j]
-    for row in range(first, last):
-        out, share = at + row - first, p[row]
+        share = p[row]
         for j in range(width):
             mean[j] += share * rows[out, j]
+        out += np.uint64(1)
 
 
 @inlined
@@ -152,12 +153,16 @@ def _cross(
     for s in range(len(weights)):
         first, last = np.uint64(starts[s]), np.uint64(starts[s + 1])
         _load_set(first, last, p, index, source, x, direct, moves, rows, np.uint64(0), mean)
+        out = np.uint64(0)
         for row in range(first, last):
+            if p[row] == 0.0:
+                continue
             for slot in range(len(source)):
                 load = weights[s] * p[row] * (1.0 if source[slot] < 0 else x[row, source[slot]])
-                cell, out = index[row, slot], row - first
+                cell = index[row, slot]
                 for j in range(width):
                     totals[cell, j] += load * (rows[out, j] - mean[j])
+            out += np.uint64(1)
     return totals
 
 
@@ -173,6 +178,8 @@ def _gram(
         _load_set(first, last, p, index, source, x, direct, moves, rows, used, mean)
         outside = 1.0
         for row in range(first, last):
+            if p[row] == 0.0:
+                continue
             outside -= p[row]
             root = np.sqrt(weights[s] * p[row])
             for j in range(width):

@@ -60,6 +60,17 @@ def test_intercepts_are_drawn_from_their_exact_conditional(sold, exposure, sd):
     np.testing.assert_allclose(rate, exposure * np.exp(sd * u))
 
 
+def test_thinning_keeps_each_rows_mean_probability():
+    rng = np.random.default_rng(0)
+    problem = random_problem(rng, 30, weighted=True)
+    utility = 2 * rng.normal(size=len(problem.x)) - 4
+    state = (problem.starts, problem.weights, np.exp(utility), np.ones(30))
+    draws = np.array([kernels.thinned(*state, 0.02, rng) for _ in range(4_000)])
+    assert (draws == 0).mean() > 0.2
+    np.testing.assert_allclose(draws.mean(axis=0), probabilities(problem, utility)[0], atol=6e-4)
+    np.testing.assert_allclose(kernels.thinned(*state, 0.0, rng), probabilities(problem, utility)[0])
+
+
 def test_an_effect_with_two_loadings_is_drawn_exactly():
     rng, groups, loadings = np.random.default_rng(1), 20_000, np.array([1.5, -0.4])
     u = np.column_stack([rng.normal(size=groups), np.zeros(groups)])

@@ -39,7 +39,7 @@ def test_curvature_kernels_match_dense_matrices(outside):
     cells = Cells.of(problem, [RandomBlock(person, (1, 2), ("normal", "normal")), RandomBlock(item)])
     slopes = (dummies(person)[:, :, None] * problem.x[:, None, 1:]).reshape(len(problem.x), -1)
     z = np.hstack([slopes, dummies(item)])
-    p = probabilities(problem, rng.normal(size=len(z)))[0]
+    p = probabilities(problem, rng.normal(size=len(z)) - 1e4 * (rng.random(len(z)) < 0.1))[0]
     w, curvature, moves = dense_curvature(problem, p), Curvature(problem, cells, p), rng.normal(size=(29, 4))
     moved = np.pad(problem.x, ((0, 0), (0, 1))) + z @ moves
     np.testing.assert_allclose(cells.to_rows(moves[:, 0]), z @ moves[:, 0])

@@ -58,6 +58,8 @@ class Chain:
         rows = len(model.problem.x)
         self.batch = np.empty((int(np.clip(_BATCH_VALUES // rows, 1, 12)), rows))
         self.residuals = self.batch[0]
+        bought = model.problem.weights[model.problem.choice >= 0].sum()
+        self.least = model.problem.outside * min(0.01, 0.5 * bought / rows)  # see `kernels.thinned`
         self.strides = [np.full((len(block.sold), 1), 0.8) for block in model.blocks]
         if (runs := model.problem.unordered) is not None:
             self.absent = runs.absent.copy()
@@ -110,9 +112,9 @@ class Chain:
             self._sweep()
             latent[s], totals[s] = self.latent, model.cells.totals(self.residuals)
             if due[s]:
-                p = self.outside + np.add.reduceat(self.rate, problem.starts[:-1])
-                p = np.repeat(p, np.diff(problem.starts))
-                np.divide(self.rate, p, out=p)
+                p = kernels.thinned(
+                    problem.starts, problem.weights, self.rate, self.outside, self.least, self.rng
+                )
                 draw = (self.theta, self.latent, totals[s])
                 tally.curvatures.append(self.path.curvature(*draw, p) + self.path.control(*draw))
             if (tally.sweeps + s) % self.keep_every == 0:

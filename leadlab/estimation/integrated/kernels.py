@@ -42,6 +42,25 @@ def redraw_sets(
 
 
 @kernel
+def thinned(
+    starts: Ints, weights: Floats, rate: Floats, outside: Floats, least: float, rng: np.random.Generator
+) -> Floats:
+    """Probabilities, with rows that expect under `least` sales set to that or to zero, keeping their mean.
+
+    Most rows are that unlikely, and the curvature skips those at zero.
+    """
+    p = np.empty(len(rate))
+    for s in range(len(weights)):
+        total, floor = outside[s], least / max(weights[s], 1.0)
+        for row in range(starts[s], starts[s + 1]):
+            total += rate[row]
+        for row in range(starts[s], starts[s + 1]):
+            share, rounded = rate[row] / total, rng.random() * floor
+            p[row] = max(share, floor) * (share > rounded)
+    return p
+
+
+@kernel
 def redraw_intercepts(
     cells: Ints, sold: Floats, loadings: tuple[float, ...], u: Floats, rate: Floats, rng: np.random.Generator
 ) -> None:

@@ -79,7 +79,7 @@ def _climb(sampler: Sampler, tolerance: float) -> Newton:
             newton = newton_step(sampler.tallies, sampler.path)
             noise, drawn = newton.noise.max(), sampler.sweeps
             allowed = min(tolerance * max(1.0, drawn / ample), _WORST_TOLERANCE)
-            lacking = max(_LEAST_CURVATURES, enough(newton, allowed)) - newton.curvatures
+            lacking = max(_LEAST_CURVATURES, enough(newton, 1.4 * allowed)) - newton.curvatures
             settled = sampler.path_sweeps >= 32 * patience and sampler.effects_distance < 0.3
             # A step that is mostly noise calls for more draws instead.
             clear = (newton.distance > np.maximum(_near(newton, sampler), 2.5 * newton.noise)).any()
