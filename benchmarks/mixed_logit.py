@@ -7,21 +7,17 @@ of the same shape stands in. All other data are simulated.
 """
 
 import argparse
-import os
-import time
 import tracemalloc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 import leadlab as ll
+from benchmarks.timing import show, threads, timed
 
 _XLOGIT_CODES = {"normal": "n", "lognormal": "ln"}
 
@@ -92,22 +88,6 @@ def cases(folder: Path | None, quick: bool) -> list[Case]:
         simulated("Many short panels", 2000 // shrink, 5, 3, ["normal", "normal", "lognormal"], 5, 500),
         simulated("Cross-section, large sets", 4000 // shrink, 1, 10, ["normal"] * 2, 3, 300),
     ]
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    with mock.patch.dict(os.environ, LEADLAB_THREADS=str(count)), threadpool_limits(count):
-        yield
-
-
-def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """The median time. Calls that are repeated get one more first, which loads or compiles the kernels."""
-    times = []
-    for _ in range(repeats + (repeats > 1)):
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times[-repeats:])), result
 
 
 def peak_megabytes(call: Callable[[], Any]) -> float:
@@ -191,10 +171,6 @@ def plain_logit(quick: bool) -> dict[str, Any]:
         "xlogit loglik": model.loglikelihood,
         "leadlab loglik": fit.loglik,
     }
-
-
-def show(title: str, table: pd.DataFrame) -> None:
-    print(f"\n{title}\n{table.to_string(index=False, float_format='{:.3f}'.format)}", flush=True)
 
 
 def main(quick: bool = False, folder: Path | None = None) -> None:

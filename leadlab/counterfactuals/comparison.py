@@ -1,6 +1,7 @@
 """`compare`: policies against the status quo, with intervals."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
@@ -28,7 +29,7 @@ from leadlab.counterfactuals.scenarios import (
     read_scenarios,
 )
 from leadlab.counterfactuals.status_quo import check_frame, misfit_notes
-from leadlab.errors import InputError
+from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.design.specification import as_names
 from leadlab.estimation.plain_settings import whole_number
 from leadlab.limits import require
@@ -167,11 +168,10 @@ def _compare_market(
     others = experiment.arms([each for each in scenarios if each.name != STATUS_QUO])
     arms, meter = [experiment.status_quo, *others], experiment.meter
     names = [arm.scenario.name for arm in arms]
-    few = (
-        [experiment.arm(as_scenario("no-signal"), False)]
-        if "hide" in names and "no-signal" not in names
-        else []
-    )
+    few = []
+    if "hide" in names and "no-signal" not in names:
+        with suppress(ConvergenceError):
+            few.append(experiment.arm(as_scenario("no-signal"), False))
     by_run = experiment.results(others, range(runs), client, few)
 
     def stacked(part: str) -> Floats:
@@ -264,10 +264,11 @@ def _segments(experiment: Experiment, names: Sequence[str], metrics: Floats) -> 
 
 
 def _empty_signal(names: list[str], by_run: list[list[Result]]) -> pd.DataFrame:
-    if "hide" not in names:
+    complete = [run for run in by_run if len(run) == len(names)]
+    if not {"hide", "no-signal"} <= set(names) or not complete:
         return _differences([], np.empty((1, 0, len(METRICS))), np.empty((1, 0, len(METRICS))))
     pair = [names.index("no-signal"), names.index("hide")]
-    values = np.array([[run[k].metrics[0] for k in pair] for run in by_run if len(run) == len(names)])
+    values = np.array([[run[k].metrics[0] for k in pair] for run in complete])
     return _differences(["no-signal"], values[:, :1], values[:, 1:])
 
 

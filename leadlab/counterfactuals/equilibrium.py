@@ -13,7 +13,8 @@ from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import ConvergenceError
 from leadlab.estimation.utility import FUTURE, Utility
 
-MOST_STEPS = 100
+MOST_STEPS = 200
+_CYCLE = 12  # replays
 NOISE_SHARE = 0.25  # the tolerance, as a share of the sampling noise of one replay
 _PRIOR_VIEWS = 5.0  # a thin cell borrows from its signal's other ages, or it would reveal its own counts
 
@@ -100,18 +101,23 @@ def settle(
     """Repeat one replay, with the same random numbers, until P and the beliefs about hidden counts settle."""
     believed = arena.no_excess(policy) if excess is None else excess
     played: list[tuple[Floats, Sales]] = []
-    revisions = 0
+    missed: list[Floats] = []  # the tallies of replays that did not confirm `believed`
+    cycles = False
 
     def respond(rates: Floats) -> tuple[Floats, Floats, bool]:
-        nonlocal believed, revisions
+        nonlocal believed, cycles
         sales = arena.play(policy, draw, rates, believed)
         played[:] = [(believed, sales)]
         confirmed = True
-        if policy.mode == kernel.SIGNAL:
+        if policy.mode == kernel.SIGNAL and not cycles:
             found, confirmed = _realised_excess(sales.tallies, believed, arena.market.n_leads)
+            if not confirmed and len(missed) >= 2 * _CYCLE:
+                # In a tiny market, replays jump around a belief that only their mean confirms.
+                recent = np.mean(missed[-_CYCLE:], axis=0)
+                confirmed = cycles = _realised_excess(recent, believed, arena.market.n_leads)[1]
             if not confirmed:
-                believed = believed + (found - believed) * 3 / (4 + revisions)
-                revisions += 1
+                believed = believed + (found - believed) * 3 / (4 + len(missed))
+                missed.append(sales.tallies)
         return *purchase_rates(arena, sales), confirmed
 
     return Settled(tatonnement(respond, start, slope), *played[0])

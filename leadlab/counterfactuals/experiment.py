@@ -1,6 +1,7 @@
 """Paired equilibrium runs: each draws parameters, effects and shocks once, and plays every policy on them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -108,7 +109,7 @@ class Experiment:
     def results(
         self, arms: Sequence[Arm], runs: range, client: Client | None = None, few: Sequence[Arm] = ()
     ) -> list[list[Result]]:
-        """By run: the status quo, each arm, and in the profiled runs each of `few`."""
+        """By run: the status quo, each arm, and in the profiled runs each of `few` that settles."""
         if client is not None:
             batches = [runs[k::_TASKS] for k in range(min(_TASKS, len(runs)))]
             done = map_tasks(partial(self.results, arms, few=few), batches, client, description="Replaying")
@@ -116,13 +117,13 @@ class Experiment:
         with serial_blas(), step(f"Replaying {self.model.market.name}", len(runs)) as advance:
 
             def one(number: int) -> list[Result]:
-                results = self._run([*arms, *few] if number < _PROFILED_RUNS else arms, number)
+                results = self._run(arms, few if number < _PROFILED_RUNS else (), number)
                 advance()
                 return results
 
             return spread(one, runs)
 
-    def _run(self, arms: Sequence[Arm], number: int) -> list[Result]:
+    def _run(self, arms: Sequence[Arm], few: Sequence[Arm], number: int) -> list[Result]:
         meter, first = self.meter, self.status_quo
         run = self.arena.run(self.model.utility(number, seed=self.seed), self.seed, number)
         rng = np.random.default_rng([self.seed, number, 0xDEA1])
@@ -142,15 +143,14 @@ class Experiment:
             flows = meter.flows(baseline.sales, settled.sales)
             return Result(metrics, meter.distribution(sold), flows, settled.equilibrium, run.price_slope)
 
+        def replay(arm: Arm) -> Result:
+            start = np.minimum(arm.pilot.rates * shift, 1)
+            return measure(self._settle(arm.scenario, arm.policy, run, start, arm.slope, arm.excess))
+
         results = [measure(baseline)]
-        for arm in arms:
-            if arm.scenario.levers:
-                start = np.minimum(arm.pilot.rates * shift, 1)
-                results.append(
-                    measure(self._settle(arm.scenario, arm.policy, run, start, arm.slope, arm.excess))
-                )
-            else:
-                results.append(results[0])
+        results += [replay(arm) if arm.scenario.levers else results[0] for arm in arms]
+        with suppress(ConvergenceError):  # nobody asked for these, so they must not cost the answer
+            results += map(replay, few)
         if self._diagnose and number < _PROFILED_RUNS:
             results[0] = replace(results[0], profile=self._profile(run, baseline.equilibrium.rates))
         return results
