@@ -1,12 +1,15 @@
-"""Two logs from an independent simulator, against the values that generated them.
+"""Estimates and outcomes on simulated logs, against the values that generated them.
 
-python -m benchmarks.known_logs FOLDER
-FOLDER holds cleaning.csv.gz and babysitting.csv. A miss exits with 1.
+python -m benchmarks.known_logs [FOLDER] [--seed N]
+FOLDER holds cleaning.csv.gz and babysitting.csv, from an independent simulator. Without it, four fresh
+markets of our own stand in. A miss exits with 1.
 """
 
 import argparse
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -27,32 +30,52 @@ OUTCOMES = {
         "revenue": (1, 0.97, 1.04),
     },
 }
-# The babysitting log is too small for fixed tolerances on outcomes, so those are shown and not judged.
-TOLERANCES = {"cleaning.csv.gz": {"congestion": 0.03, "wasted_leads": 0.03, "revenue": 0.06}}
+TOLERANCES = {"congestion": 0.03, "wasted_leads": 0.03, "revenue": 0.06}
+FRESH = ("ignore_competition", "skewed_effects", "count_prices", "repeat_views")
 
 
-def check_log(path: Path, runs: int) -> pd.DataFrame:
-    fit = ll.fit_market(
-        ll.read_log(path), covariates="service_type + total_reviews", intervention="2022-03-21"
-    )
+def outcomes_of(table: pd.DataFrame) -> dict[str, list[float]]:
+    """By metric and scenario, with revenue as a ratio to the status quo's."""
+    values = table.pivot(index="scenario", columns="metric", values="value").loc[list(SCENARIOS)]
+    values["revenue"] /= values.loc["display", "revenue"]
+    return {metric: list(values[metric]) for metric in TOLERANCES}
+
+
+def check(
+    name: str, fit: Any, coefficients: Sequence[float], outcomes: Mapping[str, Sequence[float]]
+) -> pd.DataFrame:
     records = [
         (term, truth, fit.params[term], 3 * fit.std_errors[term])
-        for term, truth in zip(TERMS, COEFFICIENTS[path.name], strict=True)
+        for term, truth in zip(TERMS, coefficients, strict=True)
     ]
-    values = (
-        ll.compare(fit, SCENARIOS, runs=runs).table.set_index(["metric", "scenario"])["value"].sort_index()
-    )
-    for metric, truths in OUTCOMES[path.name].items():
-        unit, label = (values[metric, "display"], "revenue ratio") if metric == "revenue" else (1, metric)
-        tolerance = TOLERANCES.get(path.name, {}).get(metric, float("inf"))
-        for scenario, truth in zip(SCENARIOS, truths, strict=True):
-            records.append((f"{label}, {scenario}", truth, values[metric, scenario] / unit, tolerance))
-    frame = pd.DataFrame(records, columns=[path.name, "truth", "estimate", "tolerance"])
+    for metric, values in outcomes_of(ll.compare(fit, SCENARIOS).table).items():
+        # The babysitting log is too small for fixed tolerances on outcomes, so those are only shown.
+        tolerance = float("inf") if name.startswith("babysitting") else TOLERANCES[metric]
+        for scenario, truth, value in zip(SCENARIOS, outcomes[metric], values, strict=True):
+            records.append((f"{metric}, {scenario}", truth, value, tolerance))
+    frame = pd.DataFrame(records, columns=[name, "truth", "estimate", "tolerance"])
     return frame.assign(within=(frame["estimate"] - frame["truth"]).abs() <= frame["tolerance"])
 
 
-def main(folder: Path, quick: bool = False) -> bool:
-    frames = [check_log(folder / name, 10 if quick else 50) for name in COEFFICIENTS]
+def check_file(path: Path) -> pd.DataFrame:
+    fit = ll.fit_market(path, "service_type + total_reviews", "2022-03-21")
+    return check(path.name, fit, COEFFICIENTS[path.name], OUTCOMES[path.name])
+
+
+def check_fresh(switch: str, seed: int) -> pd.DataFrame:
+    world = ll.simulate_market("cleaning", seed=seed, **{"count_prices": False, switch: True})
+    fit = ll.fit_market(world.log, world.covariates, world.interventions)
+    return check(
+        switch,
+        fit,
+        list(world.params[list(TERMS)]),
+        outcomes_of(world.outcomes(SCENARIOS, 100, seed=1).table),
+    )
+
+
+def main(folder: Path | None = None, seed: int = 0) -> bool:
+    frames = [check_file(folder / name) for name in COEFFICIENTS] if folder else []
+    frames = frames or [check_fresh(switch, 10 * seed + k) for k, switch in enumerate(FRESH)]
     for frame in frames:
         print(frame.round(4).to_string(index=False), end="\n\n")
     return all(frame["within"].all() for frame in frames)
@@ -60,6 +83,6 @@ def main(folder: Path, quick: bool = False) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("folder", nargs="?", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
     sys.exit(0 if main(**vars(parser.parse_args())) else "An estimate is outside its tolerance.")

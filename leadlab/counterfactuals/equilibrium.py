@@ -150,10 +150,7 @@ def logged_equilibrium(
     A buyer's later choices of the day enter as logged, among the leads that were left.
     """
     market, beliefs = model.market, model.beliefs
-    logged = sum(
-        s * market.rows[name].to_numpy(np.float64) for name, s in utility.slopes.items() if name != FUTURE
-    )
-    fixed = np.where(market.available, utility.base + logged, -np.inf)
+    fixed = utility.as_logged(market, 0.0)
     shocks = np.random.default_rng(0).standard_normal(market.n_rows) * utility.shock_sd
     per_unit = utility.slopes[FUTURE] * beliefs.views_to_come(market.age)
     views = np.maximum(np.bincount(market.regime, market.available, market.n_regimes), 1)

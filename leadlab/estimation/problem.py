@@ -125,6 +125,8 @@ class Problem:
 
     def column_totals(self, values: Floats) -> Floats:
         """values @ x."""
+        if values.dtype == self.x.dtype:
+            return np.asarray(values @ self.x, np.float64)
         return np.asarray(sum(values[..., rows] @ self.x[rows] for rows in self.row_blocks))
 
     def residuals(self, probabilities: Floats) -> Floats:

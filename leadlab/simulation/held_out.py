@@ -6,6 +6,7 @@ from scipy.special import expit, log_expit, softmax
 
 from leadlab.arrays import Bools, Floats
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group, order_by
+from leadlab.estimation.descriptive.effects import logged_values
 from leadlab.estimation.marketplace import MarketFit, fit_arrays
 from leadlab.simulation.recovery import settings_for
 
@@ -39,11 +40,7 @@ def held_out(fit: MarketFit) -> pd.DataFrame:
 
 
 def _predict(fit: MarketFit, training: Bools) -> Floats:
-    market, utility, views = fit.market, fit.utility(), fit.views()
-    index = utility.base + sum(
-        slope * views[name].to_numpy(np.float64) for name, slope in utility.slopes.items()
-    )
-    index = np.where(market.available, index, -np.inf)
+    market, index = fit.market, logged_values(fit, fit.utility())
 
     def total(values: Floats) -> Floats:
         return np.add.reduceat(values, market.starts[:-1])[market.set_of_row]

@@ -19,12 +19,7 @@ _STEP = 0.1  # of the derivatives, in standard errors
 
 def logged_values(fit: MarketFit, utility: Utility) -> Floats:
     """Each row's utility with everything as logged. It is minus infinity where the row was no option."""
-    market = fit.market
-    value = utility.base + utility.slopes[FUTURE] * fit.beliefs.future_competition(market.age, market.regime)
-    for name, slope in utility.slopes.items():
-        if name != FUTURE:
-            value += slope * market.rows[name].to_numpy(np.float64)
-    return np.where(market.available, value, -np.inf)
+    return utility.as_logged(fit.market, fit.beliefs.future_competition(fit.market.age, fit.market.regime))
 
 
 def _effects(market: Market, utility: Utility, value: Floats, price_change: float) -> Floats:

@@ -13,7 +13,7 @@ from leadlab.estimation.logit import probabilities
 from leadlab.estimation.problem import ABSENT
 
 KEPT_DRAWS = 32  # at least, for each chain
-_BATCH_VALUES = 8_000_000
+_BATCH_VALUES = 16_000_000
 _TAILS = 6.0  # degrees of freedom of Metropolis proposals
 
 
@@ -56,7 +56,7 @@ class Chain:
         self.model, self.latent, self.rng = model, latent.copy(), rng
         # Several sweeps' residuals meet x in one product, which saves reading it each time.
         rows = len(model.problem.x)
-        self.batch = np.empty((int(np.clip(_BATCH_VALUES // rows, 1, 12)), rows))
+        self.batch = np.empty((int(np.clip(_BATCH_VALUES // rows, 1, 12)), rows), model.problem.x.dtype)
         self.residuals = self.batch[0]
         bought = model.problem.weights[model.problem.choice >= 0].sum()
         self.least = model.problem.outside * min(0.01, 0.5 * bought / rows)  # see `kernels.thinned`
@@ -172,7 +172,7 @@ class Chain:
             mean + np.sqrt(1 - stride**2) * (u - mean) + stride * np.einsum("gij,gj->gi", flow.root, noise)
         )
         changes = tastes.coefficients(self.theta, trial) - tastes.coefficients(self.theta, u)
-        growth = self.residuals  # scratch until the sets are redrawn
+        growth = np.empty(len(self.rate))
         kernels.utility_changes(block.codes, np.array(tastes.block.columns), problem.x, changes, growth)
         np.exp(growth, out=growth)
         costs = np.sum((trial**2 - u**2) / 2 - block.sold * changes, axis=1)

@@ -121,9 +121,10 @@ class MarketFit(Estimates):
             name: sum(coefficients[j] * unit for j, unit in terms) for name, terms in columns.moving.items()
         }
         repeat = theta[choice.columns.index(REPEAT)] if REPEAT in choice.columns else -np.inf
-        return Utility(
-            base, slopes, float(repeat), abs(float(theta[-1])) if len(tastes) < len(choice.blocks) else 0.0
-        )
+        if len(tastes) == len(choice.blocks):
+            return Utility(base, slopes, float(repeat))
+        # A wider shock raises the mean odds. The effects' response offsets that only to first order.
+        return Utility(base - step[-1] ** 2 / 2, slopes, float(repeat), abs(float(theta[-1])))
 
     @cached_property
     def _covariance_root(self) -> Floats:
