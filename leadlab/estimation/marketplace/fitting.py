@@ -130,7 +130,7 @@ def fit_arrays(
             views = views.assign(**{str(name): each.to_numpy()[market.lead] for name, each in means.items()})
             notes += added
         formula = "purchased ~ " + " + ".join([*terms, *means.columns, *[REPEAT] * choices.again])
-        model = MarketModel(market, settings, beliefs, price_rule, views, choices, formula)
+        model = MarketModel(market, settings, beliefs, price_rule, history, views, choices, formula)
         choice = model.fit()
         robustness = (
             model.with_thesis_instruments().fit().without_data() if settings.control_function else None

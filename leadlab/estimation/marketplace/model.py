@@ -15,6 +15,7 @@ from leadlab.estimation.control_function.controls import Controls
 from leadlab.estimation.covariance import Errors
 from leadlab.estimation.design.building import Design, Specification, build_design
 from leadlab.estimation.design.formula import Encoder
+from leadlab.estimation.history import History
 from leadlab.estimation.identification import check_identified, explain_failure
 from leadlab.estimation.marketplace.belief_errors import belief_columns, belief_step, fill_belief_columns
 from leadlab.estimation.marketplace.frame import REPEAT, Choices
@@ -41,6 +42,7 @@ class MarketModel:
     settings: MarketSettings
     beliefs: Beliefs
     price_rule: PriceRule
+    history: History
     views: pd.DataFrame
     choices: Choices
     formula: str
@@ -150,9 +152,9 @@ class MarketModel:
         typical = design.problem.x[: self.choices.first_round, : len(encoder.names)].mean(
             axis=0, dtype=np.float64
         )
-        prices = self.price_rule.list_prices(market)
+        rules = (self.price_rule, self.history)
         return Gaps(
-            market, self.beliefs, encoder, self.views, prices, self.lead_level(encoder), typical
+            market, self.beliefs, encoder, self.views, *rules, self.lead_level(encoder), typical
         ).trials()
 
     def lead_level(self, encoder: Encoder) -> Bools:

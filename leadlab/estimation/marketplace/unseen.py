@@ -18,6 +18,8 @@ from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.design.formula import INTERCEPT, Encoder
 from leadlab.estimation.identification import redundant_columns
 from leadlab.estimation.integrated import SharedEffect, solve_integrated
+from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
+from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 
@@ -29,7 +31,8 @@ _AGE_BINS = 8
 class Trials:
     """One-row choice sets."""
 
-    x: Floats
+    x: Floats  # the columns whose coefficients are those of logged agents
+    own: Floats  # and those with coefficients of their own
     lead: Ints
     sold: Bools
     weights: Floats
@@ -42,7 +45,8 @@ class Gaps:
     beliefs: Beliefs
     encoder: Encoder
     views: pd.DataFrame
-    list_prices: Floats
+    price_rule: PriceRule
+    history: History
     lead_level: Bools  # the encoder's columns that are constant within leads
     typical: Floats  # every column's mean
 
@@ -54,18 +58,26 @@ class Gaps:
         order = market.by_time[order_by(market.lead[market.by_time])]
         opens = opens_group(market.lead[order])
         sales = np.where(opens, market.unseen[order], np.diff(market.unseen[order], prepend=0))
+        began = np.where(opens, 0.0, np.roll(market.age[order], 1))
         early = opens & (market.posted[market.lead[order]] < 0)
         return (
             self._before_log(order[early], sales[early]) if sales[early].any() else None,
-            self._omitted(order[~early], sales[~early]) if sales[~early].sum() >= _LEAST_UNSEEN else None,
+            self._omitted(order[~early], sales[~early], began[~early])
+            if sales[~early].sum() >= _LEAST_UNSEEN
+            else None,
         )
 
-    def _encoded(self, rows: Ints, count: Ints, future: Floats) -> Floats:
-        """A typical agent's view of each row's lead, at list price."""
-        moved = {OBSERVED: count, FUTURE: future, PRICE: self.list_prices[rows]}
+    def _encoded(self, rows: Ints, count: Ints, age: Floats, future: Floats) -> tuple[Floats, Bools]:
+        """A typical agent's view of each row's lead at this count and age, and the columns that vary."""
+        market, rule = self.market, self.price_rule
+        price = rule.prices(rule.list_prices(market)[rows], market.regime[rows], count, age, market.lifetime)
+        moved = {OBSERVED: count, FUTURE: future, PRICE: price}
+        for flag in self.history:
+            if isinstance(flag, UnsoldFlag):
+                moved[flag.column] = late_and_unsold(count, age, market.lifetime, flag.hours).astype(np.int8)
         x = self.encoder.transform(self.views.take(rows).assign(**moved))
-        own = self.lead_level | [set(columns) <= set(moved) for columns in self.encoder.uses.values()]
-        return np.where(own, x, self.typical)
+        used = self.lead_level | [set(columns) <= set(moved) for columns in self.encoder.uses.values()]
+        return np.where(used, x, self.typical), used
 
     def _before_log(self, rows: Ints, sales: Ints) -> Trials:
         """These buyers are like the logged ones.
@@ -77,26 +89,39 @@ class Gaps:
         rows = rows[gap]
         left = beliefs.views_to_come(-market.posted[market.lead[rows]])
         missed = np.maximum(beliefs.n0 - left, 0.0) + 0.1
-        x = self._encoded(rows, step, beliefs.rates[0] * (beliefs.n0 + left) / 2)
-        return Trials(x, market.lead[rows], sold, np.ones(len(rows)), np.log(missed / (step + 1)))
+        x, _ = self._encoded(rows, step, market.age[rows] / 2, beliefs.rates[0] * (beliefs.n0 + left) / 2)
+        return Trials(x, x[:, :0], market.lead[rows], sold, np.ones(len(rows)), np.log(missed / (step + 1)))
 
-    def _omitted(self, rows: Ints, sales: Ints) -> Trials:
-        """These buyers get coefficients of their own. Alike trials are merged, as weights."""
-        market = self.market
-        gap, step, sold = _runs(sales)
-        rows, count = rows[gap], np.maximum(market.count[rows[gap]] - sales[gap] + step, 0)
-        age = (np.clip(market.age[rows] / market.lifetime, 0, 1) * _AGE_BINS).astype(np.int32)
-        key = packed(market.lead[rows], count, age, market.regime[rows], sold)
-        _, first, merged, weights = np.unique(key, return_index=True, return_inverse=True, return_counts=True)
-        future = np.bincount(merged, self.views[FUTURE].to_numpy()[rows]) / weights
-        rows, sold = rows[first], sold[first]
-        x = self._encoded(rows, count[first], future)
-        core = np.isin(self.encoder.names, (INTERCEPT, OBSERVED, FUTURE, PRICE))
-        # A column in which few sales differ from the rest could separate them.
-        varied = (x[sold] > x.min(axis=0)).sum(axis=0).clip(max=(x[sold] < x.max(axis=0)).sum(axis=0)) >= 5
-        x = x[:, (core | self.lead_level) & (varied | np.isin(self.encoder.names, INTERCEPT))]
-        x = np.delete(x, list(redundant_columns(x.T @ x)), axis=1)
-        return Trials(x, market.lead[rows], sold, weights.astype(np.float64), np.zeros(len(rows)))
+    def _omitted(self, rows: Ints, sales: Ints, began: Floats) -> Trials:
+        """Each sale is a trial that sold. These buyers' expected views in the gap are one that did not.
+
+        `began` is the lead's age at the start of each gap. Alike trials merge, as weights.
+        """
+        market, (gap, step, sold) = self.market, _runs(sales)
+        ages = np.array([began, market.age[rows]])
+        clock = np.searchsorted(market.time[market.by_time], market.posted[market.lead[rows]] + ages)
+        views = (clock[1] - clock[0] + 0.5) * self.beliefs.views_to_come(ages.mean(axis=0))
+        views *= sales.sum() / market.purchased.sum() / views.mean()
+        weight = np.r_[(views / (sales + 1))[gap], np.ones(sold.sum())]
+        gap, step, sold = np.r_[gap, gap[sold]], np.r_[step, step[sold]], np.arange(len(weight)) >= len(gap)
+        rows, age = rows[gap], ages.mean(axis=0)[gap]
+        count = np.maximum(market.count[rows] - sales[gap] + step, 0)
+        period = (np.clip(age / market.lifetime, 0, 0.999) * _AGE_BINS).astype(np.int32)
+        key = packed(market.lead[rows], count, period, market.regime[rows], sold)
+        _, first, merged = np.unique(key, return_index=True, return_inverse=True)
+        weights = np.bincount(merged, weight).astype(np.float64)
+        rows, sold, age = rows[first], sold[first], np.bincount(merged, age * weight) / weights
+        x, used = self._encoded(
+            rows, count[first], age, self.beliefs.future_competition(age, market.regime[rows])
+        )
+        return Trials(*self._split(x, used, sold), market.lead[rows], sold, weights, np.zeros(len(rows)))
+
+    def _split(self, x: Floats, used: Bools, sold: Bools) -> tuple[Floats, Floats]:
+        """Omitted buyers get their own coefficients, except on columns in which too few sales differ."""
+        differing = np.minimum((x[sold] > x.min(axis=0)).sum(axis=0), (x[sold] < x.max(axis=0)).sum(axis=0))
+        separate = used & ((differing >= 5) | np.isin(self.encoder.names, INTERCEPT))
+        own = x[:, separate]
+        return x * (used & ~separate), np.delete(own, list(redundant_columns(own.T @ own)), axis=1)
 
 
 def _runs(sales: Ints) -> tuple[Ints, Ints, Bools]:
@@ -152,14 +177,13 @@ def solve_with_unseen(
 def _joint(problem: Problem, before: Trials | None, omitted: Trials | None) -> Problem:
     kinds = [trials for trials in (before, omitted) if trials is not None]
     rows, free = len(problem.x), len(problem.names) - problem.held
-    added, own = sum(len(trials.x) for trials in kinds), 0 if omitted is None else omitted.x.shape[1]
+    added, own = sum(len(trials.x) for trials in kinds), 0 if omitted is None else omitted.own.shape[1]
     x = np.zeros((rows + added, len(problem.names) + own + 1), problem.x.dtype)
     x[:, -1] = 1  # a held column that marks the rows of logged agents
     x[:rows, :free], x[:rows, free + own : -1] = problem.x[:, :free], problem.x[:, free:]
-    if before is not None:
-        x[rows : rows + len(before.x), : before.x.shape[1]] = before.x
+    x[rows:, : kinds[0].x.shape[1]] = np.concatenate([trials.x for trials in kinds])
     if omitted is not None:
-        x[-len(omitted.x) :, free : free + own], x[-len(omitted.x) :, -1] = omitted.x, 0
+        x[-len(omitted.x) :, free : free + own], x[-len(omitted.x) :, -1] = omitted.own, 0
 
     def joined(name: str) -> Floats:
         return np.concatenate([getattr(trials, name) for trials in kinds])
