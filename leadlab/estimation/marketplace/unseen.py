@@ -16,9 +16,9 @@ from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import opens_group, order_by, packed
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.design.formula import INTERCEPT, Encoder
+from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
 from leadlab.estimation.identification import redundant_columns
 from leadlab.estimation.integrated import SharedEffect, solve_integrated
-from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
