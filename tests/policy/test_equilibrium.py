@@ -65,7 +65,7 @@ def test_a_jump_over_the_fixed_point_is_located():
 
 
 def test_a_missed_tolerance_is_an_error_that_gives_the_numbers():
-    with pytest.raises(ConvergenceError, match=r"regime 0 agents believed P = 0\.09.* tolerance of 1e-06"):
+    with pytest.raises(ConvergenceError, match=r"regime 0 agents believed P = 0\.199.* tolerance of 1e-06"):
         tatonnement(lambda p: (p + 1e-3, np.array([1e-6]), True), np.zeros(1))
 
 
