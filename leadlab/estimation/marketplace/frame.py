@@ -89,7 +89,7 @@ def with_discount_flag(
 
 def unsold_levels(market: Market, settings: MarketSettings) -> dict[str, Bools]:
     """By category, the rows of levels that nobody bought. Their coefficient is minus infinity."""
-    found = {}
+    found: dict[str, Bools] = {}
     for name in settings.covariate_columns:
         if (
             name in market.rows
