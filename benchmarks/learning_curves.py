@@ -113,7 +113,7 @@ def timing(sheet: Sheet, quick: bool) -> None:
             tracemalloc.start()
             error, peak = problem.error(fit()), tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            seconds = min(timeit.repeat(fit, timer=time.process_time, number=1, repeat=3))
+            seconds = min(timeit.repeat(fit, timer=time.process_time, number=1, repeat=9))
             rows[name] = {"CPU seconds": seconds, "peak MB": peak / 1e6, "error": error}
     table = pd.DataFrame(rows).T
     title = f"One core, n = {len(problem.y):,}, scikit-fda {skfda.__version__}"

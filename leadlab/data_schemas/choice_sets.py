@@ -20,6 +20,7 @@ from leadlab.data_schemas.ordering import (
     packed,
     positions,
     running_maximum,
+    stable_order,
 )
 
 
@@ -114,7 +115,7 @@ def _one_row_a_day(frame: pd.DataFrame, tick: Ints, day: Ints, purchased: Bools)
     """
     pair = packed(codes_of(frame["lead_id"]), codes_of(frame["agent_id"]))
     key = packed(pair, tick)
-    order = np.argsort(key, kind="stable").astype(np.int32)
+    order = stable_order(key)
     _break_ties(order, key[order], frame)
     pair, purchased = pair[order], purchased[order]
     opens = opens_group(pair, day[order])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
+from leadlab.data_schemas.ordering import MICROSECONDS_PER_HOUR, stable_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Market:
     @cached_property
     def by_time(self) -> Ints:
         """Rows in the order in which they were viewed."""
-        return np.argsort(self.time, kind="stable").astype(np.int32)
+        return stable_order(np.rint(self.time * MICROSECONDS_PER_HOUR).astype(np.int64))
 
     @cached_property
     def first_row(self) -> Ints:

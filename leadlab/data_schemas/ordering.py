@@ -34,8 +34,21 @@ def positions(order: Ints) -> Ints:
     return inverse
 
 
+def stable_order(key: Ints) -> Ints:
+    """A stable argsort. With the position packed into the key, NumPy's far faster plain sort gives it."""
+    bits, least = len(key).bit_length(), int(key.min()) if len(key) else 0
+    if (int(key.max(initial=least)) - least).bit_length() + bits > 63:
+        return np.argsort(key, kind="stable").astype(np.int32)
+    both = np.subtract(key, least, dtype=np.int64)
+    both <<= bits
+    both |= np.arange(len(key))
+    both.sort()
+    both &= (1 << bits) - 1
+    return both.astype(np.int32)
+
+
 def dense_rank(key: Ints) -> Ints:
-    order = np.argsort(key, kind="stable")
+    order = stable_order(key)
     rank = np.empty(len(key), np.int32)
     rank[order] = np.cumsum(opens_group(key[order]), dtype=np.int32) - 1
     return rank
@@ -54,7 +67,7 @@ def packed(*keys: Ints | Bools) -> Ints:
 
 
 def order_by(*keys: Ints | Bools) -> Ints:
-    return np.argsort(packed(*keys), kind="stable").astype(np.int32)
+    return stable_order(packed(*keys))
 
 
 def codes_by_first_view(ids: pd.Series, tick: Ints) -> Ints:

@@ -9,9 +9,9 @@ from scipy import linalg, sparse
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
 from leadlab.errors import ConvergenceError, IdentificationError
-from leadlab.estimation.curvature import Cells, Curvature
+from leadlab.estimation.curvature import Cells, Curvature, pieces
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
-from leadlab.threads import serial_blas
+from leadlab.threads import serial_blas, spread
 
 _MOST_STEPS = 200
 _TOLERANCE = 1e-6  # the Newton step's length, in standard errors
@@ -20,9 +20,8 @@ _CERTAIN = 25.0  # stands in for the infinite effect of a level that is always c
 
 @kernel
 def _probabilities(
-    utility: Floats, starts: Ints, choice: Ints, weights: Floats, outside: bool
-) -> tuple[Floats, float]:
-    p = np.empty(len(utility))
+    utility: Floats, starts: Ints, choice: Ints, weights: Floats, outside: bool, p: Floats
+) -> float:
     loglik = 0.0
     for s in range(len(choice)):
         top = 0.0 if outside else -np.inf
@@ -35,12 +34,20 @@ def _probabilities(
         for row in range(starts[s], starts[s + 1]):
             p[row] /= total
         loglik += weights[s] * ((utility[choice[s]] if choice[s] >= 0 else 0.0) - top - np.log(total))
-    return p, loglik
+    return loglik
 
 
 def probabilities(problem: Problem, utility: Floats) -> tuple[Floats, float]:
     """Each row's probability, and the log-likelihood."""
-    return _probabilities(utility, problem.starts, problem.choice, problem.weights, problem.outside)
+    p = np.empty(len(utility))
+
+    def fill(piece: tuple[int, int]) -> float:
+        sets, starts = slice(*piece), problem.starts[piece[0] : piece[1] + 1]
+        return _probabilities(
+            utility, starts, problem.choice[sets], problem.weights[sets], problem.outside, p
+        )
+
+    return p, sum(spread(fill, pieces(problem.starts)))
 
 
 @dataclass(frozen=True, eq=False)

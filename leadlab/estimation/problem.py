@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
+from leadlab.compiled import kernel
 
 Distribution = Literal["normal", "lognormal", "-lognormal", "triangular", "uniform"]
 
@@ -67,6 +68,26 @@ class Unordered:
     absent: Bools  # in the listed order
 
 
+@kernel
+def _add_products(x: Floats, coefficients: Floats, totals: Floats) -> None:
+    """totals += x @ coefficients, in double precision whatever x holds."""
+    for row in range(len(x)):
+        total = 0.0
+        for j in range(len(coefficients)):
+            total += x[row, j] * coefficients[j]
+        totals[row] += total
+
+
+@kernel
+def _column_totals(x: Floats, values: Floats) -> Floats:
+    totals = np.zeros(x.shape[1])
+    for row in range(len(x)):
+        value = values[row]
+        for j in range(len(totals)):
+            totals[j] += value * x[row, j]
+    return totals
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A logit on ragged sets.
@@ -74,7 +95,7 @@ class Problem:
     Theta holds one coefficient per column of `x`, then each block's entries of L.
     """
 
-    x: Floats  # rows by columns, C-contiguous, sorted by set; the sampler also takes single precision
+    x: Floats  # rows by columns, C-contiguous, sorted by set; may be single precision, except for the mixed logit
     names: tuple[str, ...]
     starts: Ints  # int64; set s holds rows starts[s]:starts[s + 1]
     choice: Ints  # int64; each set's chosen row, or -1 for the outside option
@@ -111,23 +132,17 @@ class Problem:
         """How often each row was chosen: its set's weight, or zero."""
         return self.residuals(np.zeros(1))
 
-    @cached_property
-    def row_blocks(self) -> list[slice]:
-        """Runs of rows small enough for NumPy to widen to double precision in cache."""
-        return [slice(first, first + 8_192) for first in range(0, len(self.x), 8_192)]
-
     def index(self, coefficients: Floats) -> Floats:
         """x @ coefficients, plus the offset."""
         index = np.zeros(len(self.x)) if self.offset is None else self.offset.copy()
-        for rows in self.row_blocks:
-            index[rows] += self.x[rows] @ coefficients
+        _add_products(self.x, coefficients, index)
         return index
 
     def column_totals(self, values: Floats) -> Floats:
         """values @ x."""
         if values.dtype == self.x.dtype:
             return np.asarray(values @ self.x, np.float64)
-        return np.asarray(sum(values[..., rows] @ self.x[rows] for rows in self.row_blocks))
+        return _column_totals(self.x, values)
 
     def residuals(self, probabilities: Floats) -> Floats:
         """The log-likelihood's derivative in each row's utility."""

@@ -13,7 +13,7 @@ import numpy as np
 from leadlab.cli.terminal import compilation_shown, progress_bars
 from leadlab.estimation import logit
 with progress_bars(), compilation_shown():
-    p, _ = logit._probabilities(np.zeros(3), np.array([0, 3]), np.array([0]), np.ones(1), True)
+    logit._probabilities(np.zeros(3), np.array([0, 3]), np.array([0]), np.ones(1), True, p := np.empty(3))
 print(logit.__file__, p[0])
 """
 

@@ -23,6 +23,7 @@ from leadlab.estimation.design.columns import (
 )
 from leadlab.estimation.design.expressions import Expression, hide_backticks, reveal
 from leadlab.limits import require
+from leadlab.threads import spread
 
 INTERCEPT = "Intercept"
 MAX_ORDER = 8
@@ -231,7 +232,8 @@ class Encoder:
         """
         values = [feature.values(frame) for feature in self.features]
         x = np.empty((len(frame) if order is None else len(order), len(self.names))) if out is None else out
-        for start in range(0, len(x), 8192):  # blocks stay in cache while their columns are written
+
+        def write(start: int) -> None:  # blocks stay in cache while their columns are written
             block = slice(start, start + 8192)
             pieces = [each[block if order is None else order[block]] for each in values]
             columns = np.ones((len(self.names), len(x[block])))
@@ -243,6 +245,8 @@ class Encoder:
                     else:
                         column *= piece if piece.ndim == 1 else piece[:, part]
             x[block, : len(columns)] = columns.T
+
+        spread(write, range(0, len(x), 8192))
         return x
 
 

@@ -9,6 +9,7 @@ from leadlab.estimation.covariance import Step
 from leadlab.estimation.design.formula import INTERCEPT
 from leadlab.estimation.problem import Problem, Solution
 from leadlab.estimation.utility import FUTURE
+from leadlab.threads import spread
 
 _BY_AGE = "beliefs(future competition by age)"
 
@@ -28,7 +29,8 @@ def belief_columns(market: Market) -> tuple[str, ...]:
 
 
 def fill_belief_columns(problem: Problem, market: Market, source: Ints) -> None:
-    for rows in problem.row_blocks:
+    def fill(first: int) -> None:
+        rows = slice(first, first + 8_192)  # stays in cache
         x, regime = problem.x[rows], market.regime[source[rows]]
         future = x[:, problem.names.index(FUTURE)].copy()
         x[:, problem.names.index(_BY_AGE)] = future * market.age[source[rows]]
@@ -36,6 +38,8 @@ def fill_belief_columns(problem: Problem, market: Market, source: Ints) -> None:
             x[:, problem.names.index(_future_in(r))] = future * (regime == r)
             if r:
                 x[:, problem.names.index(_dummy(r))] = regime == r
+
+    spread(fill, range(0, len(source), 8_192))
 
 
 def belief_step(

@@ -17,6 +17,7 @@ from leadlab.estimation.design.building import Design, Specification, build_desi
 from leadlab.estimation.design.formula import Encoder
 from leadlab.estimation.history import History
 from leadlab.estimation.identification import check_identified, explain_failure
+from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.marketplace.belief_errors import belief_columns, belief_step, fill_belief_columns
 from leadlab.estimation.marketplace.frame import REPEAT, Choices
 from leadlab.estimation.marketplace.groups import id_levels
@@ -71,7 +72,7 @@ class MarketModel:
         if OBSERVED in spec.endogenous:  # a lead's views share one history
             spec = replace(spec, first_stage_cluster=("lead_id",))
         design, errors, controls, instruments = self._design(spec)
-        problem, solution = design.problem, self._solve(design, options)
+        problem, solution = design.problem, self._solve(design)
         terms, values, _ = natural_terms(
             solution.theta, np.eye(problem.n_theta), problem.names, problem.blocks
         )
@@ -93,8 +94,8 @@ class MarketModel:
 
     def _design(self, spec: Specification) -> tuple[Design, Errors, Controls | None, Encoder | None]:
         settings, frame = self.settings, self.frame()
-        # Single precision halves the largest array, and its rounding is far below the Monte Carlo error.
-        precision = np.float32 if settings.estimator == "integrated" and not spec.endogenous else np.float64
+        # Single precision halves the largest array. A first stage would square its rounding.
+        precision = np.float64 if spec.endogenous or settings.estimator == "no-effects" else np.float32
         design = self._with_own_groups(
             build_design(frame, spec, None, belief_columns(self.market), precision)
         )
@@ -132,13 +133,15 @@ class MarketModel:
         problem = replace(design.problem, blocks=blocks, absorbed=tuple(map(own, design.problem.absorbed)))
         return replace(design, problem=problem)
 
-    def _solve(self, design: Design, options: MixedOptions) -> Solution:
+    def _solve(self, design: Design) -> Solution:
         problem, settings = design.problem, self.settings
-        if settings.estimator != "integrated" and not (problem.absorbed and problem.blocks):
-            return solve(problem, options)
+        if settings.estimator == "no-effects":
+            return solve(problem, MixedOptions(seed=settings.seed))
         try:
             if settings.estimator == "thesis":
-                return solve_with_shock(problem, settings.seed)
+                return (
+                    solve_with_shock(problem, settings.seed) if settings.shock else solve_logit(problem, 1e-4)
+                )
             solver = partial(solve_with_unseen, *self._unseen(design), settings.seed, settings.tolerance)
             return solve_unordered(problem, self.choices, self.market.n_sets, solver)
         except IdentificationError:
