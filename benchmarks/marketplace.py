@@ -103,7 +103,7 @@ def whole_study(path: Path, covariates: str, folder: Path, repeats: int) -> dict
 
 
 def main(quick: bool = False, log: Path | None = None) -> None:
-    repeats, covariates = 1 if quick else 5, "service_type + total_reviews"
+    repeats, covariates = 1 if quick else 9, "service_type + total_reviews"
     with tempfile.TemporaryDirectory() as name:
         if log is None:
             log, covariates = (

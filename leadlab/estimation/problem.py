@@ -95,7 +95,7 @@ class Problem:
     Theta holds one coefficient per column of `x`, then each block's entries of L.
     """
 
-    x: Floats  # rows by columns, C-contiguous, sorted by set; may be single precision, except for the mixed logit
+    x: Floats  # rows by columns, C-contiguous, sorted by set; only the mixed logit needs double precision
     names: tuple[str, ...]
     starts: Ints  # int64; set s holds rows starts[s]:starts[s + 1]
     choice: Ints  # int64; each set's chosen row, or -1 for the outside option
