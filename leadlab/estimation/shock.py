@@ -181,13 +181,13 @@ def solve_with_shock(problem: Problem, seed: int = 0) -> Solution:
         point, _ = ascent.climb(ascent.start(), tolerance=3.0)
         ascent.free = problem.free
         point, rough = ascent.climb(point, tolerance=0.02)
+        if point.theta[-1] <= _SMALL_SD and ascent.distance > 1e-3:
+            point, rough = ascent.climb(point, tolerance=1e-3)
         if point.theta[-1] > _SMALL_SD:
             ascent.use_draws(_MORE_DRAWS)
             ascent.free = problem.free
             point = ascent.at(np.r_[point.theta[:-1], min(point.theta[-1], 2.5)], point.effects)
             point, rough = ascent.climb(point, tolerance=0.02)  # simulation error is larger than that
-        elif ascent.distance > 1e-3:
-            point, rough = ascent.climb(point, tolerance=1e-3)
         nudges = _NUDGE / np.sqrt(np.maximum(np.abs(np.diag(rough)) / problem.purchases.sum(), 1e-12))
         exact = np.array([ascent.falls(point, j, nudges[j])[0] for j in range(ascent.columns)] + [rough[-1]])
         solution = ascent.solution(
