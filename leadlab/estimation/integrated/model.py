@@ -8,6 +8,7 @@ import numpy as np
 
 from leadlab.arrays import Floats, Ints
 from leadlab.estimation.curvature import Cells
+from leadlab.estimation.design.columns import nested, set_factor
 from leadlab.estimation.mixed.tastes import Tastes, fixed_part, tastes_of
 from leadlab.estimation.problem import GroupValues, Problem, RandomBlock
 
@@ -66,18 +67,16 @@ class Model:
         problem, blocks = self.problem, []
         sold = self.cells.totals(problem.purchases)
         for b, tastes in enumerate(tastes_of(problem.blocks, self.columns)):
-            codes, part = (
-                np.ascontiguousarray(tastes.block.groups.codes, np.int32).view(np.uint32),
-                self.cells.part(b),
-            )
-            nested = bool((codes == codes[problem.starts[:-1]][problem.set_of_row]).all())
+            groups, part = tastes.block.groups, self.cells.part(b)
+            codes = np.ascontiguousarray(groups.codes, np.int32).view(np.uint32)
+            whole_sets = nested(set_factor(problem), groups)
             cell_of_row = None if tastes.block.columns else codes
             if isinstance(tastes.block, SharedEffect):
                 kinds = problem.x[:, list(tastes.block.columns)]
                 cells = codes * tastes.block.dim + kinds.argmax(axis=1)
                 cell_of_row = np.where(kinds.any(axis=1), cells, part.stop - part.start).astype(np.uint32)
             blocks.append(
-                Block(tastes, part, codes, sold[part].reshape(-1, tastes.block.dim), nested, cell_of_row)
+                Block(tastes, part, codes, sold[part].reshape(-1, tastes.block.dim), whole_sets, cell_of_row)
             )
         return tuple(blocks)
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from leadlab.arrays import Floats
+from leadlab.estimation.mixed.tastes import SHAPE_SD
 from leadlab.estimation.problem import RandomBlock
 
 AT_ZERO = 0.25  # a spread within this many standard errors of zero is at the boundary
-_UNIT_SPREAD = {"triangular": 6**-0.5, "uniform": 3**-0.5}  # standard deviations on [-1, 1]
 
 
 def _laid_out(
@@ -32,11 +32,7 @@ def theta_names(names: Sequence[str], blocks: Sequence[RandomBlock]) -> list[str
         for i, j in block.entries:
             distribution = block.distributions[i] if block.columns else "normal"
             kind = (
-                "half_width"
-                if distribution in _UNIT_SPREAD
-                else "sd"
-                if distribution == "normal"
-                else "log_sd"
+                "half_width" if distribution in SHAPE_SD else "sd" if distribution == "normal" else "log_sd"
             )
             labels.append(f"cholesky({dims[i]}, {dims[j]})" if block.correlated else f"{kind}({dims[i]})")
     return labels
@@ -52,7 +48,7 @@ def _natural(theta: Any, names: Sequence[str], blocks: Sequence[RandomBlock]) ->
             off_zero = (
                 1e-12 if i == j and theta[first + k].real == 0 else 0
             )  # the root below has a kink there
-            root[i, j] = (theta[first + k] + off_zero) * _UNIT_SPREAD.get(distributions[j], 1.0)
+            root[i, j] = (theta[first + k] + off_zero) * SHAPE_SD.get(distributions[j], 1.0)
         moments = root @ root.T
         logged = np.array([each.endswith("lognormal") for each in distributions])
         level = np.ones(block.dim, dtype=theta.dtype)
