@@ -2,11 +2,13 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from contextvars import Context
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -14,8 +16,6 @@ from leadlab.errors import InputError
 
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
-
-_NAME = "leadlab-worker"
 
 
 def thread_count() -> int:
@@ -29,18 +29,53 @@ def thread_count() -> int:
 
 
 @cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+def _pool(helpers: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process because a forked child inherits the pool without its threads."""
-    return ThreadPoolExecutor(threads, thread_name_prefix=_NAME)
+    return ThreadPoolExecutor(helpers, thread_name_prefix="leadlab")
 
 
 def spread(work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
-    """`work` on each piece, in order. A call from inside a piece runs in place."""
-    pieces = list(pieces)
-    threads = thread_count()
-    if threads == 1 or len(pieces) < 2 or threading.current_thread().name.startswith(_NAME):
-        return [work(piece) for piece in pieces]
-    return list(_pool(threads, os.getpid()).map(work, pieces))
+    """`work` on each piece, in order. The caller works too, helped by any threads that are idle.
+
+    If pieces fail, the first of them raises, as it would on one thread.
+    """
+    waiting, threads = deque(enumerate(pieces)), thread_count()
+    if threads == 1 or len(waiting) < 2:
+        return [work(piece) for _, piece in waiting]
+    results: dict[int, Result] = {}
+    failures: dict[int, Exception] = {}
+    job = [work]
+
+    def drain() -> None:
+        with suppress(IndexError):  # no piece is left
+            while not failures:
+                position, piece = waiting.popleft()
+                try:
+                    results[position] = job[0](piece)
+                except Exception as failure:
+                    failures[position] = failure
+
+    pool = _pool(threads - 1, os.getpid())
+    helpers = [pool.submit(drain) for _ in range(min(threads, len(waiting)) - 1)]
+    try:
+        Context().run(drain)  # as on a helper, where no progress shows
+    finally:
+        waiting.clear()
+        wait([helper for helper in helpers if not helper.cancel()])
+        job.clear()  # a cancelled helper stays queued, and would keep the pieces' data alive
+    if failures:
+        raise failures[min(failures)]
+    return [results.pop(position) for position in range(len(results))]
+
+
+def together(*calls: Callable[[], Any]) -> list[Any]:
+    """The results of independent calls. Put the longest first."""
+    return spread(lambda call: call(), calls)
+
+
+def by_rows(work: Callable[[slice], Result], rows: int, size: int = 40_000) -> list[Result]:
+    """`work` on consecutive slices. Their temporaries stay in cache, and need no fresh memory."""
+    return spread(work, (slice(first, min(first + size, rows)) for first in range(0, rows, size)))
 
 
 class _SerialBlas:

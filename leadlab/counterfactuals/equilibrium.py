@@ -9,7 +9,6 @@ from leadlab.arrays import Floats
 from leadlab.counterfactuals import kernel
 from leadlab.counterfactuals.kernel import Draw, Policy
 from leadlab.counterfactuals.replay import Arena, Replayable, Sales
-from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import ConvergenceError
 from leadlab.estimation.utility import FUTURE, Utility
 
@@ -158,7 +157,7 @@ def logged_equilibrium(
     turns = [(np.arange(market.n_rows), 0.0)]
     if np.isfinite(utility.repeat_shift):
         bought = np.bincount(market.set_of_row, market.purchased)[market.set_of_row]
-        rank = earlier_in_group(market.purchased, opens_group(market.set_of_row))
+        rank = market.purchases_before()
         for turn in range(1, int(bought.max()) + 1):
             left = (bought >= turn) & ~(market.purchased & (rank < turn))
             turns.append((np.flatnonzero(left), utility.repeat_shift))

@@ -10,21 +10,25 @@ from leadlab.arrays import Bools, Ints
 from leadlab.data_schemas.choice_sets import in_zone
 from leadlab.data_schemas.defects import Defect, in_rows
 from leadlab.data_schemas.ordering import (
+    MICROSECONDS_PER_HOUR,
     codes_of,
-    dense_rank,
     events_before,
     instants,
     opens_group,
     order_by,
     packed,
+    repeated_rows,
     running_maximum,
+    taken,
 )
 from leadlab.data_schemas.schema import FILL_IN
 from leadlab.data_schemas.sources import loose
+from leadlab.threads import by_rows, together
 
 _ROUNDING_HOURS = 1 / 60  # stamps are often cut to the minute
 _FALLS_TOLERATED = 0.02  # refunds and stale caches explain a few falling counts, and no more
 _ENOUGH_TO_TELL = 30  # purchases
+_COUNT = "observed_competition"
 
 
 def lead_keys(frame: pd.DataFrame) -> Ints:
@@ -34,6 +38,12 @@ def lead_keys(frame: pd.DataFrame) -> Ints:
 
 
 def row_defects(frame: pd.DataFrame, lifetime: float) -> list[Defect]:
+    checks = (lambda: _pair_defects(frame), lambda: _own_defects(frame, lifetime))
+    return [defect for found in together(*checks)[::-1] for defect in found]
+
+
+def _own_defects(frame: pd.DataFrame, lifetime: float) -> list[Defect]:
+    """Within single rows."""
     defects = age_defects(frame, lifetime) if {"viewed_at", "posted_at"} <= set(frame) else []
     if {"price", "budget", "purchased"} <= set(frame):
         defects += in_rows(
@@ -50,38 +60,50 @@ def row_defects(frame: pd.DataFrame, lifetime: float) -> list[Defect]:
             "a purchase before its view",
             "Mark the view that came before the purchase.",
         )
+    return defects
+
+
+def _pair_defects(frame: pd.DataFrame) -> list[Defect]:
+    """Across the rows of a lead, or of a lead and an agent."""
     keys = ["agent_id", "lead_id", "viewed_at"]
     if not set(keys) <= set(frame):
-        return defects
-    readable = frame[keys].notna().all(axis=1)
-    frame = frame if readable.all() else frame[readable]
+        return []
+    frame = frame.dropna(subset=keys) if any(frame[key].hasnans for key in keys) else frame
     if frame.empty:
-        return defects
-    lead, tick = lead_keys(frame), dense_rank(instants(frame["viewed_at"]))
-    pair = packed(lead, codes_of(frame["agent_id"]))
-    copies = _copies(frame, packed(pair, tick))
-    defects += in_rows(
+        return []
+    lead, agent, tick = lead_keys(frame), codes_of(frame["agent_id"]), instants(frame["viewed_at"])
+    copies, reposted, falling = together(
+        lambda: _copies(frame, lead, agent, tick),
+        lambda: _reposted(frame["posted_at"], lead) if "posted_at" in frame else [],
+        lambda: _falling_counts(frame[_COUNT], lead, tick) if _COUNT in frame else [],
+    )
+    defects = in_rows(
         copies,
         frame["lead_id"],
         "a duplicate of an earlier row",
         "Each counts once. Check the export for a join that repeats rows.",
         blocking=False,
     )
-    if "posted_at" in frame:
-        defects += _reposted(frame["posted_at"], lead)
-    if "observed_competition" in frame:
-        defects += _falling_counts(frame["observed_competition"], lead, tick)
+    defects += reposted + falling
     if "purchased" in frame:
-        purchased = (frame["purchased"] == 1).to_numpy() & ~copies
+        purchased, pair = (frame["purchased"] == 1).to_numpy() & ~copies, packed(lead, agent)
         defects += _repeat_purchases(frame, pair, tick, purchased)
-        if "observed_competition" in frame:
-            defects += _leaking_counts(frame["observed_competition"], lead, tick, purchased)
+        if _COUNT in frame:
+            defects += _leaking_counts(frame[_COUNT], lead, tick, purchased)
         if "hired" in frame:
             defects += _hires(frame["hired"], lead, pair, purchased)
     return defects
 
 
 def age_defects(frame: pd.DataFrame, lifetime: float) -> list[Defect]:
+    viewed, posted = instants(frame["viewed_at"]), instants(frame["posted_at"])
+
+    def in_life(part: slice) -> bool:
+        hours = (viewed[part] - posted[part]) / MICROSECONDS_PER_HOUR
+        return bool(hours.min() >= 0 and hours.max() <= lifetime + _ROUNDING_HOURS)
+
+    if all(by_rows(in_life, len(frame))):
+        return []
     age = (frame["viewed_at"] - frame["posted_at"]).dt.total_seconds() / 3600
     early = "Correct the stamps, and check that both columns use one clock."
     late = (
@@ -96,16 +118,19 @@ def age_defects(frame: pd.DataFrame, lifetime: float) -> list[Defect]:
     )
 
 
-def _copies(frame: pd.DataFrame, key: Ints) -> Bools:
-    order = np.argsort(key, kind="stable")
-    opens = opens_group(key[order])
-    tied = np.sort(order[~(opens & np.roll(opens, -1))])
+def _copies(frame: pd.DataFrame, lead: Ints, agent: Ints, tick: Ints) -> Bools:
+    rows = repeated_rows(lead, agent)
+    tied = np.sort(rows[repeated_rows(lead[rows], agent[rows], tick[rows])])
     copies = np.zeros(len(frame), bool)
     copies[tied] = frame.take(tied).duplicated()
     return copies
 
 
 def _reposted(posted: pd.Series, lead: Ints) -> list[Defect]:
+    when, any_one = instants(posted), np.empty(lead.max() + 1, np.int64)
+    any_one[lead] = when
+    if all(by_rows(lambda part: (any_one[lead[part]] == when[part]).all(), len(lead))):
+        return []
     return in_rows(
         posted > posted.groupby(lead, sort=False).transform("min"),
         posted,
@@ -115,9 +140,12 @@ def _reposted(posted: pd.Series, lead: Ints) -> list[Defect]:
 
 
 def _falling_counts(count: pd.Series, lead: Ints, tick: Ints) -> list[Defect]:
-    known = np.flatnonzero(count.between(0, 1e9))
-    order = known[order_by(lead[known], tick[known])]
-    shown, lead = count.to_numpy()[order].astype(np.int64), lead[order]
+    order, known = order_by(lead, tick), count.between(0, 1e9).to_numpy()
+    order = order if known.all() else order[known[order]]
+    shown, lead = taken(count.to_numpy(), order), taken(lead, order)
+    if not ((shown[1:] < shown[:-1]) & (lead[1:] == lead[:-1])).any():
+        return []
+    shown = shown.astype(np.int64)
     # Views at one instant have no order, so each is compared with the instant before.
     opens = opens_group(lead, tick[order])
     before = np.flatnonzero(opens)[np.cumsum(opens) - 1] - 1
@@ -227,13 +255,17 @@ def covariate_defects(frame: pd.DataFrame, names: Sequence[str]) -> list[Defect]
 
 def similar_labels(labels: pd.Series) -> list[Defect]:
     """Labels such as Heavy and heavy, each of which would get its own coefficient."""
+
+    def repeats(levels: pd.Index) -> Bools:
+        keys = [loose(each) if len(loose(each)) > 2 and str(each)[0].isalpha() else each for each in levels]
+        return pd.Index(keys).duplicated()
+
+    if not repeats(labels.cat.categories).any():
+        return []
     counts = labels.value_counts()
     levels = counts.index[counts > 0]
-    keys = pd.Index(
-        [loose(level) if len(loose(level)) > 2 and str(level)[0].isalpha() else level for level in levels]
-    )
     return in_rows(
-        labels.isin(levels[keys.duplicated()]),
+        labels.isin(levels[repeats(levels)]),
         labels,
         "a label that differs from a commoner one only in case or punctuation",
         "It counts as a label of its own. Spell them alike if they are the same.",

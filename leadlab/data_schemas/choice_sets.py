@@ -10,18 +10,20 @@ from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import (
     MICROSECONDS_PER_HOUR,
     codes_by_first_view,
-    codes_of,
-    dense_rank,
     earlier_in_group,
     events_before,
+    factorized,
+    in_company,
     instants,
     opens_group,
     order_by,
-    packed,
-    positions,
+    placed,
+    repeated_rows,
     running_maximum,
-    stable_order,
+    taken,
+    taken_rows,
 )
+from leadlab.threads import by_rows, spread, together
 
 
 def build_market(
@@ -32,26 +34,26 @@ def build_market(
     lifetime: float = 48.0,
 ) -> Market:
     """Arrange views that are already valid. Times are naive and local, or carry the local time zone."""
-    when = instants(frame["viewed_at"])
-    tick = dense_rank(when)
-    day = (instants(frame["viewed_at"].dt.tz_localize(None)) // (24 * MICROSECONDS_PER_HOUR)).astype(np.int32)
-    purchased = frame["purchased"].to_numpy(bool)
-
-    kept, same_pair, owned = _one_row_a_day(frame, tick, day, purchased)
-    tick, day = tick[kept], day[kept]
-    lead = codes_by_first_view(frame["lead_id"].take(kept), tick)
-    agent = codes_by_first_view(frame["agent_id"].take(kept), tick)
-    order, starts = _sets_by_last_view(agent, day, tick, lead)
-    earlier_row = np.where(same_pair, np.roll(positions(order), 1), -1)[order]
-    kept, lead, agent = kept[order], lead[order], agent[order]
-    day, tick, owned = day[order], tick[order], owned[order]
-    when, purchased = when[kept], purchased[kept]
-
-    rows = frame.take(kept).reset_index(drop=True)
-    for column in rows.select_dtypes("category"):
-        rows[column] = rows[column].cat.remove_unused_categories()
+    when, purchased = instants(frame["viewed_at"]), frame["purchased"].to_numpy(bool)
+    leads, agents, day = together(
+        lambda: factorized(frame["lead_id"]), lambda: factorized(frame["agent_id"]), lambda: _days(frame)
+    )
+    keep, previous, owned = _one_row_a_day(frame, leads[0], agents[0], when, day, purchased)
+    kept: slice | Ints = slice(None) if keep.all() else np.flatnonzero(keep)
+    lead, agent = spread(lambda ids: codes_by_first_view(ids[0][kept], ids[1], when[kept]), (leads, agents))
+    del leads, agents
+    order, starts = _sets_by_last_view(agent, day[kept], when[kept], lead)
+    source = order if isinstance(kept, slice) else taken(kept, order)
+    lead, agent, rows = taken(lead, order), taken(agent, order), taken_rows(frame, source)
+    day, owned, earlier_row = (taken(each, source) for each in (day, owned, previous))
+    if len(again := np.flatnonzero(earlier_row >= 0)):
+        previous[source] = np.arange(len(source))
+        earlier_row[again] = previous[earlier_row[again]]
+    del order, source, previous
+    when, purchased = instants(rows["viewed_at"]), rows["purchased"].to_numpy(bool)
+    rows = without_unused_levels(rows)
     if "observed_competition" in rows:
-        unseen = _unseen(rows["observed_competition"].to_numpy(np.int32), lead, tick, purchased)
+        unseen = _unseen(rows["observed_competition"].to_numpy(np.int32), lead, when, purchased)
     else:
         bought_at = instants(_purchase_times(rows[purchased]))
         rows["observed_competition"] = purchases_by_others(
@@ -64,16 +66,26 @@ def build_market(
     if "budget" in rows:
         too_dear = (rows["price"] > rows["budget"]).to_numpy(bool) & ~purchased & ~owned
     dates = tuple(sorted(in_zone(pd.Timestamp(date), rows["viewed_at"]) for date in interventions))
+    time, age, regime = np.empty(len(rows)), np.empty(len(rows)), np.zeros(len(rows), np.int32)
+    first, posted = when.min(), instants(rows["posted_at"])
+
+    def fill(part: slice) -> None:
+        time[part] = (when[part] - first) / MICROSECONDS_PER_HOUR
+        age[part] = (when[part] - posted[part]) / MICROSECONDS_PER_HOUR
+        for date in dates:
+            regime[part] += when[part] >= date.value // 1000
+
+    by_rows(fill, len(rows))
     return Market(
         name=name,
         rows=rows,
         starts=starts,
         lead=lead,
         agent=agent,
-        time=(when - when.min()) / MICROSECONDS_PER_HOUR,
-        age=(when - instants(rows["posted_at"])) / MICROSECONDS_PER_HOUR,
+        time=time,
+        age=age,
         day=day,
-        regime=np.searchsorted([date.value // 1000 for date in dates], when, side="right").astype(np.int32),
+        regime=regime,
         available=~(owned | too_dear),
         earlier_row=earlier_row,
         unseen=unseen,
@@ -81,6 +93,20 @@ def build_market(
         interventions=dates,
         notes=_notes(len(frame), len(rows), int(owned.sum()), int(too_dear.sum())),
     )
+
+
+def without_unused_levels(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    for name, column in frame.items():
+        if column.dtype == "category" and len(factorized(column)[1]) < len(column.cat.categories):
+            frame[name] = column.cat.remove_unused_categories()
+    return frame
+
+
+def _days(frame: pd.DataFrame) -> Ints:
+    clock, day = instants(frame["viewed_at"].dt.tz_localize(None)), np.empty(len(frame), np.int32)
+    by_rows(lambda part: day.__setitem__(part, clock[part] // (24 * MICROSECONDS_PER_HOUR)), len(day))
+    return day
 
 
 def in_zone(date: pd.Timestamp, times: pd.Series) -> pd.Timestamp:
@@ -108,54 +134,67 @@ def _purchase_times(purchases: pd.DataFrame) -> pd.Series:
     return purchases["viewed_at"]
 
 
-def _one_row_a_day(frame: pd.DataFrame, tick: Ints, day: Ints, purchased: Bools) -> tuple[Ints, Bools, Bools]:
-    """Each agent's purchase of a lead on a day, or else their last view of it, sorted by pair and day.
+def _one_row_a_day(
+    frame: pd.DataFrame, lead: Ints, agent: Ints, when: Ints, day: Ints, purchased: Bools
+) -> tuple[Bools, Ints, Bools]:
+    """Which views stay: each agent's purchase of a lead on a day, or else their last view of it.
 
-    Also whether the row before is of the same pair, and whether the agent had bought the lead by then.
+    For those, also the pair's previous one (or -1), and whether the agent had bought the lead by then.
     """
-    pair = packed(codes_of(frame["lead_id"]), codes_of(frame["agent_id"]))
-    key = packed(pair, tick)
-    order = stable_order(key)
-    _break_ties(order, key[order], frame)
-    pair, purchased = pair[order], purchased[order]
-    opens = opens_group(pair, day[order])
-    keep = (purchased | np.roll(opens, -1)) & (earlier_in_group(purchased, opens) == 0)
-    new_pair = opens_group(pair[keep])
-    return order[keep], ~new_pair, earlier_in_group(purchased[keep], new_pair) > 0
+    keep, previous, owned = (
+        np.ones(len(frame), bool),
+        np.full(len(frame), -1, np.int32),
+        np.zeros(len(frame), bool),
+    )
+    rows = repeated_rows(lead, agent)
+    rows = rows[order_by(lead[rows], agent[rows], when[rows])]
+    _break_ties(rows, opens_group(lead[rows], agent[rows], when[rows]), frame)
+    opens = opens_group(lead[rows], agent[rows], day[rows])
+    keep[rows] = (purchased[rows] | np.roll(opens, -1)) & (earlier_in_group(purchased[rows], opens) == 0)
+    rows = rows[keep[rows]]
+    new_pair = opens_group(lead[rows], agent[rows])
+    previous[rows] = np.where(new_pair, -1, np.roll(rows, 1))
+    owned[rows] = earlier_in_group(purchased[rows], new_pair) > 0
+    return keep, previous, owned
 
 
-def _break_ties(order: Ints, sorted_key: Ints, frame: pd.DataFrame) -> None:
+def _break_ties(rows: Ints, opens: Bools, frame: pd.DataFrame) -> None:
     """Views of one lead by one agent at one instant go by their contents, not by their place in the file."""
-    opens = opens_group(sorted_key)
-    tied = np.flatnonzero(~(opens & np.roll(opens, -1)))
+    tied = np.flatnonzero(in_company(opens))
     if len(tied):
-        rows = frame.take(order[tied])
-        columns = sorted(rows, key=lambda column: (column != "observed_competition", str(column)))
-        ranks = [pd.factorize(rows[column], sort=True)[0] + 1 for column in columns]
-        order[tied] = order[tied][order_by(dense_rank(sorted_key[tied]), *ranks)]
+        views = frame.take(rows[tied])
+        columns = sorted(views, key=lambda column: (column != "observed_competition", str(column)))
+        ranks = [pd.factorize(views[column], sort=True)[0] for column in columns]
+        rows[tied] = rows[tied][order_by(np.cumsum(opens[tied]), *ranks)]
 
 
-def _sets_by_last_view(agent: Ints, day: Ints, tick: Ints, lead: Ints) -> tuple[Ints, Ints]:
-    visit, visits = pd.factorize(packed(day - day.min(), agent))
-    last = np.zeros(len(visits), tick.dtype)
-    np.maximum.at(last, visit, tick)
-    owner = np.empty(len(visits), agent.dtype)
-    owner[visit] = agent
-    choice_set = positions(order_by(last, owner))[visit]
-    starts = np.concatenate([[0], np.cumsum(np.bincount(choice_set))]).astype(np.int64)
-    return order_by(choice_set, tick, lead), starts
+def _sets_by_last_view(agent: Ints, day: Ints, when: Ints, lead: Ints) -> tuple[Ints, Ints]:
+    order = order_by(day, agent, when)
+    opens = opens_group(taken(day, order), taken(agent, order))
+    firsts, moments = np.flatnonzero(opens), taken(when, order)
+    opens[1:] |= moments[1:] != moments[:-1]
+    if len(tied := np.flatnonzero(in_company(opens))):
+        order[tied] = order[tied][order_by(np.cumsum(opens[tied]), lead[order[tied]])]
+    sizes = np.diff(firsts, append=len(order))
+    sets = order_by(moments[firsts + sizes - 1], agent[order[firsts]])
+    starts = np.concatenate([[0], np.cumsum(sizes[sets])]).astype(np.int64)
+    rows = np.repeat((firsts[sets] - starts[:-1]).astype(np.int32), sizes[sets])
+    rows += np.arange(len(rows), dtype=np.int32)
+    return taken(order, rows), starts
 
 
-def _unseen(count: Ints, lead: Ints, tick: Ints, purchased: Bools) -> Ints:
+def _unseen(count: Ints, lead: Ints, when: Ints, purchased: Bools) -> Ints:
     """The most by which a lead's count has exceeded the logged purchases that could be in it."""
-    order = order_by(lead, tick)
-    lead, purchased = lead[order], purchased[order]
-    opens = opens_group(lead, tick[order])
+    order = order_by(lead, when)
+    count, lead, purchased = (taken(each, order) for each in (count, lead, purchased))
+    earlier = earlier_in_group(purchased, opens_group(lead))
+    if (count <= earlier).all():
+        return np.zeros(len(order), np.int32)
+    opens = opens_group(lead, taken(when, order))
     moment, last_of_moment = np.cumsum(opens, dtype=np.int32) - 1, np.roll(opens, -1)
-    logged = (earlier_in_group(purchased, opens_group(lead)) + purchased)[last_of_moment][moment] - purchased
-    unseen = np.empty(len(order), np.int32)
-    unseen[order] = running_maximum(np.maximum(count[order] - logged, 0), lead)[last_of_moment][moment]
-    return unseen
+    logged = (earlier + purchased)[last_of_moment][moment] - purchased
+    unseen = running_maximum(np.maximum(count - logged, 0), lead)[last_of_moment][moment]
+    return placed(unseen.astype(np.int32), order)
 
 
 def _notes(views: int, rows: int, owned: int, too_dear: int) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ from leadlab.data_schemas.schema import KINDS, LOG_SCHEMA, schema_defects
 from leadlab.data_schemas.sources import Source, digest_of, find_column, holds_only_text, load_cells
 from leadlab.data_schemas.times import read_times
 from leadlab.errors import InputError, unknown
+from leadlab.threads import spread
 
 TABLES = ("views", "leads", "agents", "purchases", "hires")
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
@@ -62,20 +63,25 @@ def read_typed(role: str, source: Source, reading: Reading) -> Table:
     proven = None if reading.decimal else decimal_mark(numeric.values())
     defects: list[Defect] = []
     doubts: list[Defect] = []
-    for name in frame.columns:
-        column = frame[name]
+
+    def typed(name: str) -> Parsed:
+        column = given.pop(name)
         if name in parsed:
             values, found = parsed.pop(name)
         elif name in numeric:
-            values, found = (as_numbers if name in KINDS else as_found)(
-                numeric.pop(name), reading.decimal, proven
-            )
+            read = as_numbers if name in KINDS else as_found
+            values, found = read(numeric.pop(name), reading.decimal, proven)
         else:
             values, found = _converted(column, "label" if name in labels else KINDS.get(name))
         if name in KINDS and (role, name) != ("hires", "agent_id"):
             found = found + schema_defects(name, values, column.isna() if found else values.isna())
-        frame[name] = values
+        return values, found
+
+    given, frame = {name: frame[name] for name in frame.columns}, frame[[]]
+    for name, (values, found) in zip(list(given), spread(typed, given), strict=True):
+        given[name] = values
         (defects if name in KINDS else doubts).extend(located(role, found))
+    frame = pd.DataFrame(given, frame.index, copy=False)
     return Table(frame, tuple(defects), tuple(doubts), digest, headers)
 
 
@@ -125,7 +131,9 @@ def _converted(column: pd.Series, kind: str | None) -> Parsed:
 
 
 def _floats(column: pd.Series) -> pd.Series:
-    return pd.Series(column.to_numpy(np.float64, na_value=np.nan), column.index, name=column.name)
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return column.astype(np.float64)
+    return pd.Series(column.to_numpy(np.float64, na_value=np.nan), column.index, name=column.name, copy=False)
 
 
 def _mapping(role: str, reading: Reading) -> dict[str, str]:

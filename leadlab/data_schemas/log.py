@@ -13,7 +13,7 @@ import pyarrow as pa
 from leadlab import limits
 from leadlab.arrays import Ints
 from leadlab.data_schemas import checks
-from leadlab.data_schemas.choice_sets import build_market
+from leadlab.data_schemas.choice_sets import build_market, without_unused_levels
 from leadlab.data_schemas.columns import Table, absent_columns, located, read_typed
 from leadlab.data_schemas.defects import Defect, refuse
 from leadlab.data_schemas.joining import KEYS, join
@@ -68,10 +68,7 @@ class LeadLog:
             raise unknown("market", name, self.markets)
         if len(self._rows) == 1:
             return self
-        frame = self.frame.iloc[self._rows[name]].copy(deep=False)
-        for column in frame.select_dtypes("category"):
-            frame[column] = frame[column].cat.remove_unused_categories()
-        return replace(self, frame=frame, part=True)
+        return replace(self, frame=without_unused_levels(self.frame.iloc[self._rows[name]]), part=True)
 
     def market(
         self, name: str | None = None, intervention: Dates = None, lifetime: float | None = None
@@ -92,22 +89,17 @@ class LeadLog:
         refuse(defects)
         market = build_market(frame, name=name, interventions=dates, lifetime=lifetime or self.lifetime)
         limits.require("set size", np.diff(market.starts).max(), "one agent's day")
-        return replace(
-            _without_empty_regimes(market), notes=self.notes + _regime_notes(market) + market.notes
+        kept = _without_empty_regimes(market)
+        idle = tuple(
+            f"The intervention {date:%Y-%m-%d %H:%M} divides no views of this market, and is left out."
+            for date in market.interventions
+            if date not in kept.interventions
         )
-
-
-def _regime_notes(market: Market) -> tuple[str, ...]:
-    kept = _without_empty_regimes(market).interventions
-    return tuple(
-        f"The intervention {date:%Y-%m-%d %H:%M} divides no views of this market, and is left out."
-        for date in market.interventions
-        if date not in kept
-    )
+        return replace(kept, notes=self.notes + idle + market.notes)
 
 
 def _without_empty_regimes(market: Market) -> Market:
-    used = np.bincount(market.regime, minlength=market.n_regimes) > 0
+    used = np.array([(market.regime == regime).any() for regime in range(market.n_regimes)])
     if used.all():
         return market
     dates = tuple(market.interventions[regime - 1] for regime in np.flatnonzero(used)[1:])

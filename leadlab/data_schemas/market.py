@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
-from leadlab.data_schemas.ordering import MICROSECONDS_PER_HOUR, stable_order
+from leadlab.data_schemas.ordering import (
+    MICROSECONDS_PER_HOUR,
+    earlier_in_group,
+    opens_group,
+    order_by,
+    taken,
+)
+from leadlab.threads import by_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +63,28 @@ class Market:
     @cached_property
     def by_time(self) -> Ints:
         """Rows in the order in which they were viewed."""
-        return stable_order(np.rint(self.time * MICROSECONDS_PER_HOUR).astype(np.int64))
+        return order_by(self._instants())
+
+    @cached_property
+    def by_lead(self) -> Ints:
+        """Rows by lead, and then in the order in which they were viewed."""
+        return order_by(self.lead, self._instants())
+
+    def _instants(self) -> Ints:
+        ticks = np.empty(self.n_rows, np.int64)
+        by_rows(
+            lambda part: ticks.__setitem__(part, np.rint(self.time[part] * MICROSECONDS_PER_HOUR)), len(ticks)
+        )
+        return ticks
 
     @cached_property
     def first_row(self) -> Ints:
         """Each lead's earliest row."""
-        first = np.empty(self.n_leads, np.int32)
-        first[self.lead[self.by_time[::-1]]] = self.by_time[::-1]
-        return first
+        return np.asarray(self.by_lead[opens_group(taken(self.lead, self.by_lead))])
+
+    def purchases_before(self) -> Ints:
+        """How many of its set's purchases precede each row."""
+        return earlier_in_group(self.purchased, opens_group(self.set_of_row))
 
     @cached_property
     def posted(self) -> Floats:

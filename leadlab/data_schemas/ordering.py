@@ -1,11 +1,17 @@
 """Sorting and counting on integer keys, in ways that depend on neither row order nor the spelling of ids."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from leadlab.arrays import Bools, Ints
+from leadlab.threads import by_rows, spread
 
 MICROSECONDS_PER_HOUR = 3_600_000_000
+_SHARED_ROWS = 50_000  # fewer are not worth a second thread
 
 
 def instants(times: pd.Series) -> Ints:
@@ -15,7 +21,33 @@ def instants(times: pd.Series) -> Ints:
 
 def codes_of(values: pd.Series) -> Ints:
     """Equal values get equal codes, in no stated order."""
-    return pd.factorize(values)[0].astype(np.int32)
+    return factorized(values)[0]
+
+
+def factorized(values: pd.Series) -> tuple[Ints, pd.Index]:
+    """Codes, which are -1 where a value is missing, and the distinct values, in no stated order."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        raw, levels = values.cat.codes.to_numpy(), values.cat.categories
+        least, span = -1, len(levels) + 1
+    elif isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
+        raw, levels = values.to_numpy(), None
+        least, span = int(raw.min()), int(raw.max()) - int(raw.min()) + 1
+    else:
+        span = 0
+    if not 0 < span <= 2 * len(values):
+        codes, distinct = values.factorize()
+        return codes.astype(np.int32), pd.Index(distinct)
+    # Small integers index a table, which is several times faster than hashing them.
+    present, codes = np.zeros(span, bool), np.empty(len(raw), np.int32)
+    by_rows(lambda part: present.put(np.subtract(raw[part], least, dtype=np.intp), True), len(raw))
+    present[0] = levels is None
+    table, found = np.cumsum(present, dtype=np.int32) - 1, np.flatnonzero(present) + least
+    by_rows(
+        lambda part: np.copyto(codes[part], table[np.subtract(raw[part], least, dtype=np.intp)]), len(raw)
+    )
+    if levels is None:
+        return codes, pd.Index(found.astype(raw.dtype))
+    return codes, pd.CategoricalIndex(pd.Categorical.from_codes(found, levels, values.cat.ordered))
 
 
 def opens_group(*sorted_keys: Ints | Bools) -> Bools:
@@ -27,35 +59,115 @@ def opens_group(*sorted_keys: Ints | Bools) -> Bools:
     return opens
 
 
+def taken(values: NDArray[Any], rows: Ints) -> NDArray[Any]:
+    """values[rows], on several threads."""
+    out = np.empty(len(rows), values.dtype)
+    by_rows(lambda part: np.copyto(out[part], values.take(rows[part])), len(rows))
+    return out
+
+
+def taken_rows(frame: pd.DataFrame, rows: Ints) -> pd.DataFrame:
+    """These rows of a frame, numbered from zero."""
+
+    def take(column: pd.Series) -> Any:
+        return (
+            taken(column.to_numpy(), rows) if isinstance(column.dtype, np.dtype) else column.array.take(rows)
+        )
+
+    columns = {
+        name: pd.Series(take(column), dtype=column.dtype, copy=False) for name, column in frame.items()
+    }
+    return pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False)
+
+
+def placed(values: NDArray[Any], order: Ints) -> NDArray[Any]:
+    """Undo `taken` for a permutation."""
+    out = np.empty(len(order), values.dtype)
+    by_rows(lambda part: out.__setitem__(order[part], values[part]), len(order))
+    return out
+
+
 def positions(order: Ints) -> Ints:
     """The inverse of a permutation."""
-    inverse = np.empty(len(order), np.int32)
-    inverse[order] = np.arange(len(order), dtype=np.int32)
-    return inverse
+    return placed(np.arange(len(order), dtype=np.int32), order)
 
 
-def stable_order(key: Ints) -> Ints:
-    """A stable argsort. With the position packed into the key, NumPy's far faster plain sort gives it."""
-    bits, least = len(key).bit_length(), int(key.min()) if len(key) else 0
-    if (int(key.max(initial=least)) - least).bit_length() + bits > 63:
-        return np.argsort(key, kind="stable").astype(np.int32)
-    both = np.subtract(key, least, dtype=np.int64)
-    both <<= bits
-    both |= np.arange(len(key))
-    both.sort()
-    both &= (1 << bits) - 1
-    return both.astype(np.int32)
+def order_by(*keys: Ints | Bools) -> Ints:
+    """The stable order by several keys, of which the first matters most."""
+    rows = len(keys[0])
+    while keys and (keys[-1][1:] >= keys[-1][:-1]).all():
+        keys = keys[:-1]
+    if not keys:
+        return np.arange(rows, dtype=np.int32)
+    # NumPy sorts plain integers many times faster than it finds their order. So each row's position goes
+    # into the low bits of one, below as many leading bits of the keys as fit.
+    bits, codes, order = rows.bit_length(), np.empty(rows, np.uint64), np.empty(rows, np.int32)
+    fields = _fields(keys, bits)
+
+    def pack(part: slice) -> None:
+        codes[part] = np.arange(part.start, part.stop, dtype=np.uint64)
+        for field in fields:
+            codes[part] |= field.values(part) >> field.dropped << field.shift
+
+    by_rows(pack, rows)
+    if rows > _SHARED_ROWS:
+        codes.partition(rows // 2)
+        spread(np.ndarray.sort, np.split(codes, [rows // 2]))
+    else:
+        codes.sort()
+    by_rows(lambda part: order.__setitem__(part, codes[part] & np.uint64(2**bits - 1)), rows)
+    if (last := fields[-1]).dropped:
+        codes >>= np.uint64(bits)
+        opens = opens_group(codes)
+        tied = np.flatnonzero(in_company(opens))
+        own, low_bits = order[tied], np.uint64(2 ** int(last.dropped) - 1)
+        rest = (last.values(own) & low_bits, *(key[own] for key in keys[len(fields) :]))
+        order[tied] = own[order_by(np.cumsum(opens[tied]), *rest)]
+    return order
+
+
+class _Field(NamedTuple):
+    key: Ints | Bools
+    least: np.uint64
+    dropped: np.uint64  # low bits that do not fit
+    shift: np.uint64
+
+    def values(self, rows: Ints | slice) -> Ints:
+        return np.asarray(self.key[rows].astype(np.uint64) - self.least)
+
+
+def _fields(keys: Sequence[Ints | Bools], reserved: int) -> list[_Field]:
+    """Up to the first key that does not fit whole."""
+    top, fields = 64, []
+    for key in keys:
+        least = int(key.min())
+        wanted = (int(key.max()) - least).bit_length()
+        used = min(wanted, top - reserved)
+        top -= used
+        fields.append(_Field(key, *map(np.uint64, (least % 2**64, wanted - used, top))))
+        if used < wanted:
+            break
+    return fields
+
+
+def in_company(opens: Bools) -> Bools:
+    """Rows whose group has another."""
+    return np.asarray(~(opens & np.roll(opens, -1)))
+
+
+def repeated_rows(*keys: Ints) -> Ints:
+    """The rows that share all their keys with another, in the order of the keys."""
+    order = order_by(*keys)
+    return np.asarray(order[in_company(opens_group(*(taken(key, order) for key in keys)))])
 
 
 def dense_rank(key: Ints) -> Ints:
-    order = stable_order(key)
-    rank = np.empty(len(key), np.int32)
-    rank[order] = np.cumsum(opens_group(key[order]), dtype=np.int32) - 1
-    return rank
+    order = order_by(key)
+    return placed(np.cumsum(opens_group(taken(key, order)), dtype=np.int32) - 1, order)
 
 
 def packed(*keys: Ints | Bools) -> Ints:
-    """One key that sorts as the non-negative `keys` do, the first mattering most. Far faster than lexsort."""
+    """One key that sorts as the non-negative `keys` do, the first mattering most."""
     whole = keys[0].astype(np.int64)
     for key in keys[1:]:
         span = int(key.max(initial=0)) + 1
@@ -66,23 +178,23 @@ def packed(*keys: Ints | Bools) -> Ints:
     return whole
 
 
-def order_by(*keys: Ints | Bools) -> Ints:
-    return stable_order(packed(*keys))
-
-
-def codes_by_first_view(ids: pd.Series, tick: Ints) -> Ints:
-    """Ties go by the length and then the text of the id, so 2/10, 0002/0010 and A2/A10 order alike."""
-    codes, distinct = pd.factorize(ids)
-    first = np.full(len(distinct), np.iinfo(tick.dtype).max, tick.dtype)
-    np.minimum.at(first, codes, tick)
-    text = np.asarray(distinct).astype(str)
-    return positions(np.lexsort((text, np.strings.str_len(text), first)))[codes]
+def codes_by_first_view(codes: Ints, ids: pd.Index, when: Ints) -> Ints:
+    """Renumber codes of `ids`. Ties go by length and then text, so 2/10, 0002/0010 and A2/A10 order alike."""
+    first = np.full(len(ids), np.iinfo(when.dtype).max, when.dtype)
+    np.minimum.at(first, codes, when)
+    values = np.asarray(ids)
+    if values.dtype.kind in "iu" and values.min() >= 0:
+        return taken(positions(order_by(first, values)), codes)
+    text = values.astype(str)
+    return taken(positions(np.lexsort((text, np.strings.str_len(text), first))), codes)
 
 
 def earlier_in_group(flags: Bools, opens: Bools) -> Ints:
     """How many flagged rows precede each row in its group."""
-    before = np.cumsum(flags, dtype=np.int32) - flags
-    return np.asarray(before - np.maximum.accumulate(np.where(opens, before, 0)))
+    before, firsts = np.cumsum(flags, dtype=np.int32), np.flatnonzero(opens)
+    before -= flags
+    before -= np.repeat(before[firsts], np.diff(firsts, append=len(flags)))
+    return before
 
 
 def running_maximum(values: Ints, group: Ints) -> Ints:

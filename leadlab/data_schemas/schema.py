@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,9 @@ _YES_OR_NO = _Rule(
     remedy="Use 1 and 0, true and false, or yes and no.",
 )
 _PLAUSIBLE = _Rule(
-    lambda times: times.dt.year.between(1971, 2199),
+    lambda times: times.dt.tz_localize(None).between(
+        datetime(1971, 1, 1), datetime(2200, 1, 1), inclusive="left"
+    ),
     error="a placeholder date",
     remedy="Give the true time.",
 )
@@ -81,5 +84,6 @@ def schema_defects(name: str, values: pd.Series, blank: pd.Series) -> list[Defec
     column = LOG_SCHEMA.columns[name]
     defects = [] if column.nullable else in_rows(blank, values, "a missing value", FILL_IN)
     for rule in column.metadata["rules"]:
-        defects += in_rows(~rule.holds(values) & values.notna(), values, rule.error, rule.remedy)
+        if not (holds := rule.holds(values)).all():
+            defects += in_rows(~holds & values.notna(), values, rule.error, rule.remedy)
     return defects

@@ -19,6 +19,7 @@ from leadlab import limits
 from leadlab.data_schemas.defects import in_rows, refuse
 from leadlab.data_schemas.reading import Reading
 from leadlab.errors import InputError, LeadlabError, unknown
+from leadlab.threads import spread
 
 Source = Any  # a path, a pandas frame, or anything that exports an Arrow stream, such as a Polars frame
 
@@ -26,6 +27,7 @@ _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _PREAMBLE_ROWS = 50
+_LARGE_FILE_ROWS = 500_000
 # Without a limit DuckDB keeps every block of the file that it has read.
 _DUCKDB: dict[str, Any] = {"threads": 1, "memory_limit": "256MB", "autoinstall_known_extensions": False}
 
@@ -68,7 +70,7 @@ def load_cells(source: Source, reading: Reading, expected: Collection[str] = ())
         named = [name for name in source.index.names if name is not None and name not in source.columns]
         cells = _numbered(source.reset_index(named) if named else source.copy(deep=False))
     elif hasattr(source, "__arrow_c_stream__"):
-        cells = _from_arrow(pa.table(source))
+        cells = _numbered(_from_arrow(pa.table(source)))
     else:
         raise InputError(
             f"Cannot read a {type(source).__name__}. Give a path, or a pandas, Polars or Arrow frame."
@@ -141,21 +143,30 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
             )
     # Integers with blanks would become floats, and long ids would lose digits.
     types = {pa.int64(): pd.Int64Dtype()} if any(column.null_count for column in table.columns) else {}
-    return _numbered(table.to_pandas(ignore_metadata=True, date_as_object=False, types_mapper=types.get))
+    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, date_as_object=False, types_mapper=types.get)
+    return frame
 
 
 def _load_file(path: Path, reading: Reading, expected: Collection[str]) -> pd.DataFrame:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in _PARQUET:
-        dataset = parquet_dataset(path)
-        _require_size(dataset.count_rows(), len(dataset.schema))
-        return _from_arrow(dataset.to_table())
+        return _numbered(_from_parquet(parquet_dataset(path)))
     if suffix == ".dta":
         return _numbered(pd.read_stata(path))
     grid = _workbook(path, reading, expected) if suffix in _WORKBOOKS else _delimited(path, reading)
     if grid.num_columns == 1 and grid.num_rows > 1 and len(expected) > 1 and suffix not in _WORKBOOKS:
         raise InputError(f"{path} reads as a single column. Set `separator`, or look for an unclosed quote.")
     return _below_header(grid, expected)
+
+
+def _from_parquet(dataset: Any) -> pd.DataFrame:
+    rows, names = dataset.count_rows(), dataset.schema.names
+    _require_size(rows, len(names))
+    if rows < _LARGE_FILE_ROWS * max(len(dataset.files), 1):
+        return _from_arrow(dataset.to_table())
+    # Column by column, so that the table is never in memory twice.
+    columns = spread(lambda name: _from_arrow(dataset.to_table([name], use_threads=False)), names)
+    return pd.concat(columns, axis=1)
 
 
 def parquet_dataset(path: Path) -> Any:

@@ -54,7 +54,7 @@ def _standard(column: pd.Series) -> pd.Series | None:
         elif isinstance(column.dtype, pd.ArrowDtype):
             parsed = pa.array(column.array).cast(pa.timestamp("us", column.dt.tz), safe=False)
         else:
-            return pd.Series(column.dt.as_unit("us"))
+            return column if column.dt.unit == "us" else pd.Series(column.dt.as_unit("us"))
     except pa.ArrowInvalid:
         return None
     return pd.Series(parsed.to_pandas().array, column.index, name=column.name)

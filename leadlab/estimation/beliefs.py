@@ -6,8 +6,9 @@ import numpy as np
 
 from leadlab.arrays import Floats, Ints
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import earlier_in_group, opens_group, order_by
+from leadlab.data_schemas.ordering import earlier_in_group, opens_group, placed, taken
 from leadlab.errors import IdentificationError
+from leadlab.threads import by_rows
 
 _AGE_BINS = 1_000  # the regression runs on totals by age, so its cost does not grow with the log
 _LEAST_LEADS = 5
@@ -24,20 +25,27 @@ class Beliefs:
         return np.asarray(self.n0 * np.exp(age * np.log(self.decay)))
 
     def future_competition(self, age: Floats, regime: Ints) -> Floats:
-        return np.asarray(self.views_to_come(age) * self.rates[regime])
+        future = np.empty(len(age))
+        by_rows(
+            lambda rows: np.multiply(self.views_to_come(age[rows]), self.rates[regime[rows]], future[rows]),
+            len(age),
+        )
+        return future
 
 
 def purchase_rates(market: Market) -> Floats:
-    views = np.bincount(market.regime, market.available, market.n_regimes)
-    return np.asarray(np.bincount(market.regime, market.purchased, market.n_regimes) / np.maximum(views, 1))
+    regimes = [market.regime == regime for regime in range(market.n_regimes)]
+    sales, views = (
+        [np.count_nonzero(rows & own) for own in regimes] for rows in (market.purchased, market.available)
+    )
+    return np.asarray(sales / np.maximum(views, 1))
 
 
 def later_views(market: Market) -> Ints:
     """How many options on its lead follow each row."""
-    backwards = market.by_time[order_by(market.lead[market.by_time])][::-1]
-    later = np.empty(market.n_rows, np.int32)
-    later[backwards] = earlier_in_group(market.available[backwards], opens_group(market.lead[backwards]))
-    return later
+    backwards = market.by_lead[::-1]
+    options, lead = taken(market.available, backwards), taken(market.lead, backwards)
+    return placed(earlier_in_group(options, opens_group(lead)), backwards)
 
 
 def unseen_share(market: Market) -> float:
@@ -45,6 +53,8 @@ def unseen_share(market: Market) -> float:
 
     Those before its start do not count.
     """
+    if not market.unseen.any():
+        return 0.0
     final = np.zeros(market.n_leads, market.unseen.dtype)
     np.maximum.at(final, market.lead, market.unseen)
     before = market.unseen[market.first_row][market.posted < 0]

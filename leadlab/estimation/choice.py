@@ -1,14 +1,16 @@
 """`fit_choice`: specification, design, checks, solver, covariance. Each step can be called alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from leadlab.arrays import Floats
+from leadlab.arrays import Floats, Ints
+from leadlab.data_schemas.ordering import order_by
 from leadlab.estimation.control_function.controls import Controls, add_controls, endogenous_terms
+from leadlab.estimation.control_function.results import residual_name
 from leadlab.estimation.covariance import Errors, Step, covariance, inverse_information
 from leadlab.estimation.design.building import Design, Specification, build_design
 from leadlab.estimation.design.columns import as_frame
@@ -22,8 +24,6 @@ from leadlab.estimation.results.estimates import labelled
 from leadlab.estimation.results.spreads import AT_ZERO, boundaries, natural_terms
 from leadlab.estimation.solve import check_errors_available, solve
 from leadlab.threads import serial_blas
-
-__all__ = ["ChoiceFit", "collect_fit", "first_stage", "fit_choice", "fit_specification"]
 
 
 def fit_choice(
@@ -99,9 +99,8 @@ def fit_specification(frame: pd.DataFrame, spec: Specification, options: MixedOp
             controls, instruments = first_stage(frame, spec, design, errors)
             design = replace(design, problem=controls.problem)
         solution = solve(design.problem, options)
-        return collect_fit(
-            design, solution, spec, options, errors, controls=controls, instruments=instruments, frame=frame
-        )
+        fit = collect_fit(design, solution, spec, options, errors, (), controls, instruments)
+        return FittedRows.of(design, controls).attach(fit, frame)
 
 
 def choose_errors(frame: pd.DataFrame, spec: Specification, design: Design) -> Errors:
@@ -145,11 +144,9 @@ def collect_fit(
     spec: Specification,
     options: MixedOptions,
     errors: Errors,
-    *,
-    steps: Sequence[Step] = (),
-    controls: Controls | None = None,
-    instruments: Encoder | None = None,
-    frame: pd.DataFrame | None = None,
+    steps: Sequence[Step],
+    controls: Controls | None,
+    instruments: Encoder | None,
 ) -> ChoiceFit:
     """Label a solution of `design.problem`. `steps` are the earlier steps other than the first stage."""
     problem, free = design.problem, design.problem.free
@@ -164,14 +161,6 @@ def collect_fit(
             return values
         return replace(values, response=values.response[..., free], stretch=values.stretch[..., free])
 
-    data = None
-    if frame is not None:
-        data = _used_columns(frame, spec, design, instruments)
-        for name in columns[len(design.encoder.names) :] if controls else ():
-            data[name] = design.by_row(
-                problem.x[: len(design.order), columns.index(name)], frame, name
-            ).to_numpy()
-        data = data if len(design.order) == len(frame) else data.iloc[np.sort(design.order)]
     return ChoiceFit(
         params=params,
         covariance=spread,
@@ -193,7 +182,7 @@ def collect_fit(
         random=tuple(map(estimated, solution.random)),
         absorbed_factors=problem.absorbed,
         absorbed=tuple(map(estimated, solution.absorbed)),
-        data=data,
+        data=None,
         control=controls.report(problem, solution, errors, steps, instruments) if controls else None,
     )
 
@@ -212,12 +201,33 @@ def _flag_boundaries(problem: Problem, solution: Solution, variance: Floats) -> 
     return boundaries(at_zero, theta, errors, columns, problem.blocks)
 
 
-def _used_columns(
-    frame: pd.DataFrame, spec: Specification, design: Design, instruments: Encoder | None
-) -> pd.DataFrame:
-    names = [parse_formula(spec.formula).outcome, *spec.situation, spec.panel, spec.weights, *spec.effects]
-    names += [*spec.absorb, *design.encoder.columns, *(instruments.columns if instruments else ())]
-    return frame[[name for name in dict.fromkeys(names) if name is not None]].copy(deep=False)
+@dataclass(frozen=True, eq=False)
+class FittedRows:
+    """What a fit's `data` need of its design."""
+
+    order: Ints
+    residuals: dict[str, Floats]  # in that order
+
+    @classmethod
+    def of(cls, design: Design, controls: Controls | None) -> "FittedRows":
+        problem, names = design.problem, map(residual_name, controls.endogenous if controls else ())
+        return cls(design.order, {name: problem.x[:, problem.names.index(name)] for name in names})
+
+    def attach(self, fit: ChoiceFit, frame: pd.DataFrame) -> ChoiceFit:
+        """The fit, holding the rows and columns of the frame that it used."""
+        spec, instruments = fit.specification, fit.control and fit.control.instruments
+        names = [
+            parse_formula(spec.formula).outcome,
+            *spec.situation,
+            spec.panel,
+            spec.weights,
+            *spec.effects,
+        ]
+        names += [*spec.absorb, *fit.encoder.columns, *(instruments.columns if instruments else ())]
+        data = frame[[name for name in dict.fromkeys(names) if name is not None]]
+        data = data if len(self.order) == len(frame) else data.iloc[np.sort(self.order)]
+        back = order_by(self.order) if self.residuals else slice(None)
+        return replace(fit, data=data.assign(**{name: each[back] for name, each in self.residuals.items()}))
 
 
 def _null_loglik(problem: Problem) -> float:

@@ -10,9 +10,10 @@ from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import ConvergenceError, InputError
-from leadlab.estimation.choice import ChoiceFit, fit_choice
+from leadlab.estimation.choice import fit_choice
 from leadlab.estimation.design.formula import INTERCEPT, Encoder, Formula, fit_encoder, parse_formula, quote
 from leadlab.estimation.history import BUDGET, find_history
+from leadlab.estimation.results.choice import ChoiceFit
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.limits import LIMITS
 
@@ -84,8 +85,7 @@ class Closing:
 
 def buyers_in_order(market: Market) -> tuple[Ints, Ints]:
     """The rows with a purchase, by lead and time, and how many buyers were ahead of each."""
-    rows = market.by_time[market.purchased[market.by_time]]
-    rows = rows[np.argsort(market.lead[rows], kind="stable")]
+    rows = market.by_lead[market.purchased[market.by_lead]]
     ahead = earlier_in_group(np.ones(len(rows), bool), opens_group(market.lead[rows]))
     return rows, ahead + market.unseen[rows]
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import earlier_in_group, opens_group
+from leadlab.data_schemas.ordering import earlier_in_group, opens_group, order_by
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.plain_settings import number, table
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
@@ -206,7 +206,7 @@ def _clock(market: Market, calendar: bool) -> Floats:
 
 def _sets_by_agent(market: Market) -> tuple[Ints, Bools]:
     agent = market.agent[market.starts[:-1]]
-    order = np.argsort(agent, kind="stable")
+    order = order_by(agent)
     return order, opens_group(agent[order])
 
 
@@ -232,4 +232,4 @@ def _last_purchase(market: Market) -> Ints:
 
 
 def _after_own_purchase(market: Market) -> Bools:
-    return np.asarray(earlier_in_group(market.purchased, opens_group(market.set_of_row)) > 0)
+    return np.asarray(market.purchases_before() > 0)

@@ -66,7 +66,7 @@ def check_identified(problem: Problem, errors: Errors) -> tuple[str, ...]:
         )
     return (
         *_check_groups(problem),
-        *check_clusters(errors.clusters, problem.weights[problem.set_of_row]),
+        *(check_clusters(errors.clusters, problem.weights[problem.set_of_row]) if errors.clusters else ()),
         *cautions,
     )
 

@@ -1,6 +1,8 @@
 """The conditional logit by Newton's method, with any fixed effects profiled out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NoReturn
 
 import numpy as np
@@ -9,7 +11,8 @@ from scipy import linalg, sparse
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
 from leadlab.errors import ConvergenceError, IdentificationError
-from leadlab.estimation.curvature import Cells, Curvature, pieces
+from leadlab.estimation.cells import Cells
+from leadlab.estimation.curvature import Curvature
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
 from leadlab.threads import serial_blas, spread
 
@@ -19,35 +22,26 @@ _CERTAIN = 25.0  # stands in for the infinite effect of a level that is always c
 
 
 @kernel
-def _probabilities(
-    utility: Floats, starts: Ints, choice: Ints, weights: Floats, outside: bool, p: Floats
-) -> float:
+def _normalise(values: Floats, starts: Ints, choice: Ints, weights: Floats, outside: bool) -> float:
     loglik = 0.0
     for s in range(len(choice)):
-        top = 0.0 if outside else -np.inf
-        for row in range(starts[s], starts[s + 1]):
-            top = max(top, utility[row])
+        first, last = np.uint64(starts[s]), np.uint64(starts[s + 1])
+        top, chosen = 0.0 if outside else -np.inf, values[choice[s]] if choice[s] >= 0 else 0.0
+        for row in range(first, last):
+            top = max(top, values[row])
         total = np.exp(-top) if outside else 0.0
-        for row in range(starts[s], starts[s + 1]):
-            p[row] = np.exp(utility[row] - top)
-            total += p[row]
-        for row in range(starts[s], starts[s + 1]):
-            p[row] /= total
-        loglik += weights[s] * ((utility[choice[s]] if choice[s] >= 0 else 0.0) - top - np.log(total))
+        for row in range(first, last):
+            values[row] = np.exp(values[row] - top)
+            total += values[row]
+        for row in range(first, last):
+            values[row] /= total
+        loglik += weights[s] * (chosen - top - np.log(total))
     return loglik
 
 
-def probabilities(problem: Problem, utility: Floats) -> tuple[Floats, float]:
-    """Each row's probability, and the log-likelihood."""
-    p = np.empty(len(utility))
-
-    def fill(piece: tuple[int, int]) -> float:
-        sets, starts = slice(*piece), problem.starts[piece[0] : piece[1] + 1]
-        return _probabilities(
-            utility, starts, problem.choice[sets], problem.weights[sets], problem.outside, p
-        )
-
-    return p, sum(spread(fill, pieces(problem.starts)))
+def normalise(problem: Problem, values: Floats) -> float:
+    """Turn each row's utility into its probability, in place. Returns the log-likelihood."""
+    return _normalise(values, problem.starts, problem.choice, problem.weights, problem.outside)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +50,8 @@ class Point:
     effects: Floats  # one per cell
     p: Floats
     loglik: float
+    score: Floats  # of theta, at fixed effects
+    cell_score: Floats
 
 
 class Ascent:
@@ -63,7 +59,11 @@ class Ascent:
 
     def __init__(self, whole: Problem) -> None:
         self.whole = whole
-        self.sold = [np.bincount(f.codes, whole.purchases, f.size).astype(float) for f in whole.absorbed]
+        inside = whole.choice >= 0
+        self.sold = [
+            np.bincount(factor.codes[whole.choice[inside]], whole.weights[inside], factor.size).astype(float)
+            for factor in whole.absorbed
+        ]
         self.kept = np.ones(len(whole.x), bool)
         for factor, sold in zip(whole.absorbed, self.sold, strict=True):
             self.kept &= (sold > 0)[factor.codes]
@@ -77,30 +77,38 @@ class Ascent:
         self.distance = np.inf
 
     def at(self, theta: Floats, effects: Floats) -> Point:
-        return Point(theta, effects, *probabilities(self.problem, self.index(theta, effects)))
+        return self.evaluate(theta, effects, lambda rows, piece, values: normalise(piece, values))
 
-    def index(self, theta: Floats, effects: Floats) -> Floats:
-        return self.cells.to_rows(effects, self.problem.index(theta[: self.columns]))
+    def evaluate(
+        self, theta: Floats, effects: Floats, fill: Callable[[slice, Problem, Floats], float]
+    ) -> Point:
+        """`fill` turns a piece's utilities into probabilities, and returns its log-likelihood."""
+        p = np.empty(len(self.problem.x))
+
+        def sums(rows: slice, piece: Problem) -> tuple[float, Floats, Floats]:
+            self.cells.to_rows(effects, piece.index(theta[: self.columns], p[rows]), rows.start)
+            loglik, residuals = fill(rows, piece, p[rows]), piece.residuals(p[rows])
+            return loglik, piece.column_totals(residuals), self.cells.totals(residuals, rows.start)
+
+        loglik, score, cell_score = zip(*spread(lambda each: sums(*each), self.problem.pieces), strict=True)
+        return Point(theta, effects, p, sum(loglik), reduce(np.add, score), reduce(np.add, cell_score))
 
     def start(self) -> Point:
         """Effects, or else an intercept, that give about the right number of choices."""
         problem = self.problem
         theta, effects = np.zeros(self.columns), np.zeros(self.cells.size)
         chosen = problem.weights[problem.choice >= 0].sum()
-        rows = problem.weights[problem.set_of_row]
-        level = np.log(max(chosen, 0.5) / rows.sum()) if problem.outside else 0.0
+        offered = problem.weights @ np.diff(problem.starts)
+        level = np.log(max(chosen, 0.5) / offered) if problem.outside else 0.0
         if "Intercept" in problem.names and not problem.absorbed:
             theta[problem.names.index("Intercept")] = level
-        self.always = []
-        for b, (factor, sold) in enumerate(zip(problem.absorbed, self.sold, strict=True)):
-            expected = np.bincount(factor.codes, rows, factor.size) * chosen / rows.sum()
-            guess = np.log((sold + 1) / (expected + 1)) + (level if b == 0 else 0.0)
-            self.always.append(_always_chosen(problem, factor, sold))
-            effects[self.cells.part(b)] = np.where(self.always[b], _CERTAIN, guess)
+        self.always = spread(lambda b: _always_chosen(problem, b, self.sold[b]), range(len(self.sold)))
+        if self.sold:
+            expected = self.cells.totals(problem.weights[problem.set_of_row]) * chosen / offered
+            effects = np.log((np.concatenate(self.sold) + 1) / (expected + 1))
+            effects[self.cells.part(0)] += level
+            effects[np.concatenate(self.always)] = _CERTAIN
         return self.at(theta, effects)
-
-    def score(self, point: Point, residuals: Floats) -> Floats:
-        return self.problem.column_totals(residuals)
 
     def pull(self, point: Point, curvature: Curvature) -> Floats:
         """How far the effects' first-order conditions fall as theta moves, with the effects on `moves`."""
@@ -111,14 +119,12 @@ class Ascent:
 
     def newton_step(self, point: Point, tolerance: float) -> tuple[Floats, Floats, Floats]:
         """The steps of theta and of the effects, and the information with the effects profiled out."""
-        curvature = Curvature(self.problem, self.cells, point.p)
-        residuals = self.problem.residuals(point.p)
-        cell_score = self.cells.totals(residuals)
+        curvature, cell_score = Curvature(self.problem, self.cells, point.p), point.cell_score
         cell_step = self._profile(point, curvature, cell_score, tolerance) if self.cells.size else cell_score
         information = self.information(point, curvature)
         if self.steps == 0:
             self._require_rank(curvature, information)
-        score = self.score(point, residuals) + cell_score @ self.moves
+        score = point.score + cell_score @ self.moves
         step = np.zeros(len(score))
         step[self.free] = _solve(information[np.ix_(self.free, self.free)], score[self.free])
         # Effects that run off to infinity converge slowly, and their last digits do not matter to theta.
@@ -128,7 +134,7 @@ class Ascent:
 
     def _profile(self, point: Point, curvature: Curvature, cell_score: Floats, tolerance: float) -> Floats:
         """Bring `moves` up to date, and return the effects' own Newton step."""
-        own = np.concatenate([curvature.own(b).ravel() for b in range(len(self.sold))])
+        own = np.concatenate(spread(curvature.own, range(len(self.sold)))).ravel()
         ridge = 1e-9 * self.problem.weights.mean()  # levels with no curvature stay where they are
         root = 1 / np.sqrt(np.maximum(own, 0.0) + ridge)
         right = root[:, None] * np.column_stack([-self.pull(point, curvature), cell_score])
@@ -203,15 +209,21 @@ class Ascent:
 
     def solution(self, point: Point, information: Floats, method: str) -> Solution:
         self.require_finite(information)
-        fitted = np.zeros(len(self.kept))
-        fitted[self.kept] = point.p
+        fitted = point.p
+        if self.problem is not self.whole:
+            fitted = np.zeros(len(self.kept))
+            fitted[self.kept] = point.p
 
         def scores(factor: Factor | None) -> Floats:
             codes = self.whole.set_of_row if factor is None else factor.codes
             size = self.whole.n_sets if factor is None else factor.size
             codes, residuals = codes[self.kept], self.problem.residuals(point.p)
-            parts = (self.row_scores(point, residuals, j) for j in range(len(point.theta)))
-            return np.column_stack([np.bincount(codes, part, size) for part in parts])
+            return np.column_stack(
+                spread(
+                    lambda j: np.bincount(codes, self.row_scores(point, residuals, j), size),
+                    range(len(point.theta)),
+                )
+            )
 
         absorbed, notes = [], []
         for b, (factor, sold) in enumerate(zip(self.whole.absorbed, self.sold, strict=True)):
@@ -270,8 +282,9 @@ def _keep_rows(problem: Problem, kept: Bools) -> Problem:
     )
 
 
-def _always_chosen(problem: Problem, factor: Factor, sold: Floats) -> Bools:
+def _always_chosen(problem: Problem, absorbed: int, sold: Floats) -> Bools:
     """Levels that win every set in which they appear, against some rival."""
+    factor = problem.absorbed[absorbed]
     winner = np.where(problem.choice >= 0, factor.codes[problem.choice], -1)
     lost = factor.codes != winner[problem.set_of_row]
     contested = problem.outside | (np.bincount(problem.set_of_row, lost, problem.n_sets) > 0)

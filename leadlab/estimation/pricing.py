@@ -2,20 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import opens_group
+from leadlab.data_schemas.ordering import opens_group, taken
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
 from leadlab.estimation.plain_settings import number, table
+from leadlab.threads import by_rows
 
 COUNTS = 64  # a rule is tabulated up to this count, and is constant beyond
 _SIGNIFICANT = 4.5  # standard errors; high, because a false rule would move every replayed price
 _LEAST_STEP = 0.004  # a smaller share of the price is rounding, or drift with age
+_AMPLE_VIEWS = 250_000
 _FORMS = ("proportional", "additive")
 
 
@@ -51,14 +54,16 @@ class PriceRule:
         factor, premium, kept = self._terms(regime, count, age, lifetime)
         return np.asarray(np.maximum(list_prices * factor + premium, 0) * kept)
 
-    def list_prices(self, market: Market) -> Floats:
+    def list_prices(self, market: "Market | _Views", rows: Ints | slice = slice(None)) -> Floats:
         """Each row's price at count zero, undiscounted. At the logged count it returns the logged price."""
         if self.flat:
-            return market.price
-        factor, premium, kept = self._terms(market.regime, market.count, market.age, market.lifetime)
+            return market.price[rows]
+        factor, premium, kept = self._terms(
+            market.regime[rows], market.count[rows], market.age[rows], market.lifetime
+        )
         if not factor.all():
             raise InputError("The price rule makes leads free at counts that the log holds. Raise per_sale.")
-        return np.asarray((market.price / kept - premium) / factor)
+        return np.asarray((market.price[rows] / kept - premium) / factor)
 
     def describe(self) -> tuple[str, ...]:
         source = "as declared" if self.declared else "fitted within leads"
@@ -107,19 +112,52 @@ def fit_price_rule(
     market: Market, history: History = (), declared: Mapping[str, Any] | None = None
 ) -> PriceRule:
     """The user's rule, or the one that consecutive views of the same lead reveal."""
-    pairs = _Pairs.of(market)
-    change = market.price[pairs.after] - market.price[pairs.before]
+    views = _Views.of(market)
+    pairs = _Pairs.of(views)
+    change = pairs.change(views.price)
     if declared is not None:
         rule = read_price_rule(declared, market.n_regimes)
     else:
         rule = replace(PriceRule.linear(np.zeros(market.n_regimes)), declared=False)
         if change.any():
-            rule = _with_steps(_with_discount(rule, market, pairs, history), market, pairs)
+            rule = _with_steps(_with_discount(rule, views, pairs, history), views, pairs)
     if not change.any():
         return rule
-    listed = rule.list_prices(market)
-    left = np.sum((listed[pairs.after] - listed[pairs.before]) ** 2) / np.sum(change**2)
-    return replace(rule, explained=float(max(1 - left, 0)))
+    left = np.sum(pairs.change(rule.list_prices(views)) ** 2) / np.sum(change**2)
+    return replace(rule, explained=max(1 - float(left), 0.0))
+
+
+@dataclass(frozen=True, eq=False)
+class _Views:
+    """The views that reveal the rule, by lead and time."""
+
+    lead: Ints
+    regime: Ints
+    count: Ints
+    age: Floats
+    price: Floats
+    lifetime: float
+    n_regimes: int
+
+    @classmethod
+    def of(cls, market: Market) -> "_Views":
+        """A regime with more views than any rule needs gives every k-th lead."""
+        sizes = np.array([np.count_nonzero(market.regime == regime) for regime in range(market.n_regimes)])
+        strides = (1 + sizes // _AMPLE_VIEWS).astype(np.int32)
+
+        def used(part: slice) -> Bools:
+            # A view that sold was often a cheap one, and the return to the usual price would pass for a rise.
+            unsold = ~market.purchased[part] & (market.price[part] > 0)
+            return (
+                unsold & (market.lead[part] % strides[market.regime[part]] == 0)
+                if strides.max() > 1
+                else unsold
+            )
+
+        rows = market.by_lead[taken(np.concatenate(by_rows(used, market.n_rows)), market.by_lead)]
+        columns = (market.lead, market.regime, market.count, market.age, market.price)
+        lead, regime, count, age, price = (taken(each, rows) for each in columns)
+        return cls(lead, regime, count, age, price, market.lifetime, market.n_regimes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,21 +165,20 @@ class _Pairs:
     """Consecutive views of one lead in one regime."""
 
     before: Ints
-    after: Ints
 
     @classmethod
-    def of(cls, market: Market) -> "_Pairs":
-        # A view that sold was often a cheap one, and the return to the usual price would pass for a rise.
-        rows = market.by_time[(~market.purchased & (market.price > 0))[market.by_time]]
-        rows = rows[np.argsort(market.lead[rows], kind="stable")]
-        follows = np.flatnonzero(~opens_group(market.lead[rows], market.regime[rows]))
-        return cls(rows[follows - 1], rows[follows])
+    def of(cls, views: _Views) -> "_Pairs":
+        return cls(np.flatnonzero(~opens_group(views.lead, views.regime)[1:]))
+
+    @cached_property
+    def after(self) -> Ints:
+        return self.before + 1
 
     def where(self, keep: Bools) -> "_Pairs":
-        return _Pairs(self.before[keep], self.after[keep])
+        return _Pairs(self.before[keep])
 
     def change(self, values: Floats | Ints) -> Floats:
-        return np.asarray(values[self.after] - values[self.before])
+        return np.asarray(values[1:].take(self.before) - values.take(self.before))
 
     def net_change(self, values: Floats, age: Floats, quiet: "_Pairs") -> Floats:
         """The change, less the drift with age that `quiet` pairs show."""
@@ -166,25 +203,25 @@ def _is_real(change: float, error: float) -> bool:
     return abs(change) > max(_SIGNIFICANT * error, 1e-9)
 
 
-def _with_discount(rule: PriceRule, market: Market, pairs: _Pairs, history: History) -> PriceRule:
-    log_price = np.log(np.maximum(market.price, 1e-300))
-    steady = pairs.where(pairs.change(market.count) == 0)
-    unsold = market.count[steady.after] == 0
-    flags = [each.hours for each in history if isinstance(each, UnsoldFlag) and each.hours < market.lifetime]
-    for hours in (*flags, _sharpest_fall(market, steady.where(unsold), log_price)):
-        start = market.lifetime - hours
-        crosses = (market.age[steady.before] < start) & (market.age[steady.after] >= start)
-        change = steady.net_change(log_price, market.age, steady.where(~crosses))
+def _with_discount(rule: PriceRule, views: _Views, pairs: _Pairs, history: History) -> PriceRule:
+    log_price = np.log(np.maximum(views.price, 1e-300))
+    steady = pairs.where(pairs.change(views.count) == 0)
+    unsold = views.count[steady.after] == 0
+    flags = [each.hours for each in history if isinstance(each, UnsoldFlag) and each.hours < views.lifetime]
+    for hours in (*flags, _sharpest_fall(views, steady.where(unsold), log_price)):
+        start = views.lifetime - hours
+        crosses = (views.age[steady.before] < start) & (views.age[steady.after] >= start)
+        change = steady.net_change(log_price, views.age, steady.where(~crosses))
         fall, error = _typical(change[crosses & unsold])
         # A fall that sold leads share is a price by age, which no purchase changes.
         shared, shared_error = _typical(change[crosses & ~unsold])
         if not _is_real(shared, shared_error):
             shared = shared_error = 0.0
-        falls = np.full(market.n_regimes, fall - shared if fall < shared else 0.0)
+        falls = np.full(views.n_regimes, fall - shared if fall < shared else 0.0)
         if not _is_real(falls[0], np.hypot(error, shared_error)):
             falls[:] = 0
-        for regime in range(market.n_regimes):
-            own, error = _typical(change[crosses & unsold & (market.regime[steady.after] == regime)])
+        for regime in range(views.n_regimes):
+            own, error = _typical(change[crosses & unsold & (views.regime[steady.after] == regime)])
             if _is_real(own - shared - falls[regime], np.hypot(error, shared_error)):
                 falls[regime] = min(own - shared, 0)
         if (discount := np.round(-np.expm1(falls), 3)).any():
@@ -192,11 +229,11 @@ def _with_discount(rule: PriceRule, market: Market, pairs: _Pairs, history: Hist
     return rule
 
 
-def _sharpest_fall(market: Market, unsold: _Pairs, log_price: Floats) -> float:
+def _sharpest_fall(views: _Views, unsold: _Pairs, log_price: Floats) -> float:
     """The hours left, on a half-hour grid, at which the prices of unsold leads fall most clearly."""
-    grid = market.lifetime - np.arange(int(min(2 * market.lifetime, 20_000)), 0, -1) / 2
+    grid = views.lifetime - np.arange(int(min(2 * views.lifetime, 20_000)), 0, -1) / 2
     first, last = (
-        np.searchsorted(grid, market.age[rows], side="right") for rows in (unsold.before, unsold.after)
+        np.searchsorted(grid, views.age[rows], side="right") for rows in (unsold.before, unsold.after)
     )
 
     def crossing(weights: Floats) -> Floats:
@@ -204,19 +241,19 @@ def _sharpest_fall(market: Market, unsold: _Pairs, log_price: Floats) -> float:
         return np.cumsum(np.bincount(first, weights, size) - np.bincount(last, weights, size))[:-1]
 
     score = crossing(unsold.change(log_price)) / np.sqrt(np.maximum(crossing(np.ones(len(first))), 1))
-    return float(market.lifetime - grid[np.argmin(score)]) if len(grid) else 0.0
+    return float(views.lifetime - grid[np.argmin(score)]) if len(grid) else 0.0
 
 
-def _with_steps(rule: PriceRule, market: Market, pairs: _Pairs) -> PriceRule:
-    price = np.maximum(rule.list_prices(market), 1e-300)
+def _with_steps(rule: PriceRule, views: _Views, pairs: _Pairs) -> PriceRule:
+    price = np.maximum(rule.list_prices(views), 1e-300)
     log_price = np.log(price)
     factor, premium = rule.factor.copy(), rule.premium.copy()
-    for regime in range(market.n_regimes):
-        own = pairs.where(market.regime[pairs.after] == regime)
-        sales = own.change(market.count)
-        quiet, sold = own.where(sales == 0), own.where((sales == 1) & (market.count[own.after] < COUNTS))
-        count = market.count[sold.before]
-        amounts, ratios = (sold.net_change(values, market.age, quiet) for values in (price, log_price))
+    for regime in range(views.n_regimes):
+        own = pairs.where(views.regime[pairs.after] == regime)
+        sales = own.change(views.count)
+        quiet, sold = own.where(sales == 0), own.where((sales == 1) & (views.count[own.after] < COUNTS))
+        count = views.count[sold.before]
+        amounts, ratios = (sold.net_change(values, views.age, quiet) for values in (price, log_price))
         by_amount, by_ratio = _steps(amounts, count), _steps(ratios, count)
         if not len(by_amount) or np.abs(by_ratio).max(initial=0) < _LEAST_STEP:
             continue

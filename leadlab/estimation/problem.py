@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,9 @@ import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
+from leadlab.estimation import products
 
+_SPLIT_ROWS = 25_000
 Distribution = Literal["normal", "lognormal", "-lognormal", "triangular", "uniform"]
 
 
@@ -68,26 +71,6 @@ class Unordered:
     absent: Bools  # in the listed order
 
 
-@kernel
-def _add_products(x: Floats, coefficients: Floats, totals: Floats) -> None:
-    """totals += x @ coefficients, in double precision whatever x holds."""
-    for row in range(len(x)):
-        total = 0.0
-        for j in range(len(coefficients)):
-            total += x[row, j] * coefficients[j]
-        totals[row] += total
-
-
-@kernel
-def _column_totals(x: Floats, values: Floats) -> Floats:
-    totals = np.zeros(x.shape[1])
-    for row in range(len(x)):
-        value = values[row]
-        for j in range(len(totals)):
-            totals[j] += value * x[row, j]
-    return totals
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A logit on ragged sets.
@@ -127,30 +110,53 @@ class Problem:
     def set_of_row(self) -> Ints:
         return np.repeat(np.arange(self.n_sets, dtype=np.int32), np.diff(self.starts))
 
+    @cached_property
+    def pieces(self) -> list[tuple[slice, "Problem"]]:
+        """Two runs of sets for threads: their rows, and their plain logit.
+
+        Each needs sums of its own, so more would cost memory.
+        """
+        rows, pieces = len(self.x), []
+        cuts = np.unique(np.searchsorted(self.starts, np.linspace(0, rows, 3 if rows > _SPLIT_ROWS else 2)))
+        for first, last in pairwise(cuts):
+            own = slice(int(self.starts[first]), int(self.starts[last]))
+            starts, choice = self.starts[first : last + 1], self.choice[first:last]
+            sets = starts - own.start, np.maximum(choice - own.start, -1), self.weights[first:last]
+            offset = None if self.offset is None else self.offset[own]
+            pieces.append((own, Problem(self.x[own], self.names, *sets, self.outside, offset=offset)))
+        return pieces
+
     @property
     def purchases(self) -> Floats:
         """How often each row was chosen: its set's weight, or zero."""
-        return self.residuals(np.zeros(1))
+        return self.residuals(np.zeros(len(self.x)))
 
-    def index(self, coefficients: Floats) -> Floats:
+    def index(self, coefficients: Floats, out: Floats | None = None) -> Floats:
         """x @ coefficients, plus the offset."""
-        index = np.zeros(len(self.x)) if self.offset is None else self.offset.copy()
-        _add_products(self.x, coefficients, index)
+        index = np.empty(len(self.x)) if out is None else out
+        products.row_totals(self.x, np.ascontiguousarray(coefficients), index)
+        if self.offset is not None:
+            index += self.offset
         return index
 
     def column_totals(self, values: Floats) -> Floats:
         """values @ x."""
-        if values.dtype == self.x.dtype:
-            return np.asarray(values @ self.x, np.float64)
-        return _column_totals(self.x, values)
+        return np.asarray(products.column_totals(values[None], self.x)[0])
 
     def residuals(self, probabilities: Floats) -> Floats:
         """The log-likelihood's derivative in each row's utility."""
-        residuals = np.repeat(-self.weights, np.diff(self.starts))
-        residuals *= probabilities
-        inside = self.choice >= 0
-        residuals[self.choice[inside]] += self.weights[inside]
+        residuals = np.empty(len(self.x))
+        _residuals(self.starts, self.choice, self.weights, probabilities, residuals)
         return residuals
+
+
+@kernel
+def _residuals(starts: Ints, choice: Ints, weights: Floats, p: Floats, residuals: Floats) -> None:
+    for s in range(len(choice)):
+        for row in range(np.uint64(starts[s]), np.uint64(starts[s + 1])):
+            residuals[row] = -weights[s] * p[row]
+        if choice[s] >= 0:
+            residuals[choice[s]] += weights[s]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import summing_kernel
-from leadlab.estimation.curvature import Curvature, pieces
+from leadlab.estimation.curvature import Curvature
 from leadlab.estimation.logit import Ascent, Point
 from leadlab.estimation.problem import Problem, Solution
 from leadlab.threads import serial_blas, spread
@@ -36,10 +36,9 @@ def _simulate(
     pattern: Ints,
     factors: Floats,
     slopes: Floats,
-    p: Floats,
     sd_scores: Floats,
 ) -> float:
-    """Fill each row's probability given the choice made, and its part of the score of the shock's sd."""
+    """Turn each row's odds into its probability given the choice made, and fill its score in the sd."""
     loglik, draws = 0.0, factors.shape[1]
     total, posterior = np.empty(draws), np.empty(draws)
     for s in range(len(choice)):
@@ -68,8 +67,8 @@ def _simulate(
             if row == chosen:
                 for r in range(draws):
                     gained += posterior[r] * slopes[own, r]
-            p[row] = odds[row] * share / likelihood
             sd_scores[row] = weights[s] * (gained - odds[row] * moved) / likelihood
+            odds[row] *= share / likelihood
     return loglik
 
 
@@ -98,26 +97,20 @@ class ShockAscent(Ascent):
 
     def at(self, theta: Floats, effects: Floats) -> _ShockPoint:
         theta = np.append(theta, 0.5) if len(theta) == self.columns else theta
-        if self.tables[0] != theta[-1]:
+        tables, sd_scores = self.tables, np.empty(len(self.problem.x))
+        if tables[0] != theta[-1]:
             factors = np.exp(theta[-1] * self.shocks)
             factors /= factors[0].mean()
-            self.tables = (theta[-1], factors, self.shocks - np.mean(factors[0] * self.shocks[0]))
-        problem, utility = self.problem, self.index(theta, effects)
-        p, sd_scores = np.empty_like(utility), np.empty_like(utility)
-        shared = (np.exp(np.minimum(utility, 300.0)), self.pattern, *self.tables[1:], p, sd_scores)
+            tables = self.tables = (theta[-1], factors, self.shocks - np.mean(factors[0] * self.shocks[0]))
 
-        def simulate(sets: tuple[int, int]) -> float:
-            own = slice(*sets)
-            return _simulate(
-                problem.starts[sets[0] : sets[1] + 1], problem.choice[own], problem.weights[own], *shared
-            )
+        def simulate(rows: slice, piece: Problem, values: Floats) -> float:
+            np.exp(np.minimum(values, 300.0, out=values), out=values)
+            sets = piece.starts, piece.choice, piece.weights
+            return _simulate(*sets, values, self.pattern[rows], *tables[1:], sd_scores[rows])
 
-        loglik = sum(spread(simulate, pieces(problem.starts)))
-        return _ShockPoint(theta, effects, p, loglik, sd_scores)
-
-    def score(self, point: Point, residuals: Floats) -> Floats:
-        assert isinstance(point, _ShockPoint)
-        return np.append(super().score(point, residuals), point.sd_scores.sum())
+        point = self.evaluate(theta, effects, simulate)
+        score = np.append(point.score, sd_scores.sum())
+        return _ShockPoint(theta, effects, point.p, point.loglik, score, point.cell_score, sd_scores)
 
     def row_scores(self, point: Point, residuals: Floats, j: int) -> Floats:
         assert isinstance(point, _ShockPoint)
@@ -130,11 +123,8 @@ class ShockAscent(Ascent):
         theta = point.theta.copy()
         theta[j] += nudge
         moved = self.at(theta, point.effects + nudge * self.moves[:, j])
-        residuals = self.problem.weights[self.problem.set_of_row] * (moved.p - point.p)
-        cells = self.cells.totals(residuals)
-        assert isinstance(point, _ShockPoint)
-        direct = np.append(self.problem.column_totals(residuals), np.sum(point.sd_scores - moved.sd_scores))
-        return (direct + cells @ self.moves) / nudge, cells / nudge
+        cells = point.cell_score - moved.cell_score
+        return (point.score - moved.score + cells @ self.moves) / nudge, cells / nudge
 
     # The plain logit's curvature is near enough to steer the coefficients, but not the weakly identified sd.
     def pull(self, point: Point, curvature: Curvature) -> Floats:
@@ -188,8 +178,10 @@ def solve_with_shock(problem: Problem, seed: int = 0) -> Solution:
             ascent.free = problem.free
             point = ascent.at(np.r_[point.theta[:-1], min(point.theta[-1], 2.5)], point.effects)
             point, rough = ascent.climb(point, tolerance=0.02)  # simulation error is larger than that
-        nudges = _NUDGE / np.sqrt(np.maximum(np.abs(np.diag(rough)) / problem.purchases.sum(), 1e-12))
-        exact = np.array([ascent.falls(point, j, nudges[j])[0] for j in range(ascent.columns)] + [rough[-1]])
+        sales = problem.weights[problem.choice >= 0].sum()
+        nudges = _NUDGE / np.sqrt(np.maximum(np.abs(np.diag(rough)) / sales, 1e-12))
+        falls = spread(lambda j: ascent.falls(point, j, nudges[j])[0], range(ascent.columns))
+        exact = np.array([*falls, rough[-1]])
         solution = ascent.solution(
             point, (exact + exact.T) / 2, f"simulated maximum likelihood, {ascent.shocks.shape[1]} draws"
         )

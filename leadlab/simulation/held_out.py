@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit, log_expit, softmax
 
 from leadlab.arrays import Bools, Floats
-from leadlab.data_schemas.ordering import earlier_in_group, opens_group, order_by
+from leadlab.data_schemas.ordering import opens_group
 from leadlab.estimation.descriptive.effects import logged_values
 from leadlab.estimation.marketplace import MarketFit, fit_arrays
 from leadlab.simulation.recovery import settings_for
@@ -20,7 +20,7 @@ def held_out(fit: MarketFit) -> pd.DataFrame:
     market = fit.market
     days = np.unique(market.day)
     training = market.day < days[int(len(days) * (1 - HELD_OUT_SHARE))]
-    first = market.purchased & (earlier_in_group(market.purchased, opens_group(market.set_of_row)) == 0)
+    first = market.purchased & (market.purchases_before() == 0)
     predictions = {"constant rate": np.full(market.n_rows, first[training & market.available].mean())}
     for estimator in ("no-effects", "integrated"):
         trained = fit_arrays(market, settings_for(estimator, fit.settings), closing=False, training=training)
@@ -62,7 +62,7 @@ def _filtered(fit: MarketFit, index: Floats, sd: float, training: Bools) -> Floa
     """Each row's chance, with its lead's effect integrated out given that lead's earlier views alone."""
     market = fit.market
     live = np.bincount(market.lead, ~training) > 0
-    order = market.by_time[order_by(market.lead[market.by_time])]
+    order = market.by_lead
     order = order[live[market.lead[order]] & market.available[order]]
     p = np.zeros(market.n_rows)
     for rows in np.split(order, np.flatnonzero(opens_group(market.lead[order]))[::_LEADS_AT_ONCE][1:]):

@@ -4,7 +4,7 @@ import pytest
 
 import leadlab as ll
 from leadlab.data_schemas.choice_sets import build_market
-from leadlab.data_schemas.ordering import order_by, stable_order
+from leadlab.data_schemas.ordering import order_by
 from tests.input.exports import assert_same_market, small_log
 
 
@@ -114,9 +114,3 @@ def test_an_intervention_outside_one_market_is_left_out_there_with_a_note():
     new = read.market("new", dates)
     assert new.interventions == (pd.Timestamp("2022-03-18"),) and set(new.regime) == {0, 1}
     assert any("2022-03-10" in note for note in new.notes)
-
-
-@pytest.mark.parametrize("span", [1, 50, 2**40, 2**62])
-def test_stable_order_is_numpys(span):
-    key = np.random.default_rng(0).integers(-span, span, 500).repeat(2)
-    np.testing.assert_array_equal(stable_order(key), np.argsort(key, kind="stable"))

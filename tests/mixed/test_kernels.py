@@ -5,7 +5,8 @@ from scipy import stats
 from scipy.special import ndtr
 
 from leadlab.compiled import kernel
-from leadlab.estimation.mixed import lanes, rules
+from leadlab.estimation import lanes
+from leadlab.estimation.mixed import rules
 from leadlab.estimation.mixed.kernels import at_one_point
 from leadlab.estimation.mixed.likelihood import Likelihood
 from leadlab.estimation.mixed.persons import arrange

@@ -35,6 +35,11 @@ def set_logliks(problem, utility):
     return np.array(logs)
 
 
+def probabilities(problem, utility):
+    odds = np.exp(utility)
+    return odds / (problem.outside + np.add.reduceat(odds, problem.starts[:-1]))[problem.set_of_row]
+
+
 def loglik(problem, utility):
     return np.tensordot(problem.weights, set_logliks(problem, utility), 1)
 

@@ -14,11 +14,10 @@ from leadlab.estimation.integrated import SharedEffect, kernels, log_likelihood,
 from leadlab.estimation.integrated.chain import averages_at
 from leadlab.estimation.integrated.model import Model
 from leadlab.estimation.integrated.path import build_path
-from leadlab.estimation.logit import probabilities
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.mixed.solver import solve_mixed
 from leadlab.estimation.problem import ABSENT, RandomBlock
-from tests.solvers.problems import dummies, factor, loglik, random_problem
+from tests.solvers.problems import dummies, factor, probabilities, random_problem
 
 
 def errors_of(solution):
@@ -30,13 +29,17 @@ def assert_same_fit(solution, theta, errors, rtol=0.1):
     np.testing.assert_allclose(errors_of(solution)[: len(theta)], errors, rtol=rtol)
 
 
+def sets_of(problem):
+    return kernels.Sets(problem.starts, problem.choice, problem.weights)
+
+
 def test_redrawing_sets_matches_numpy():
     rng = np.random.default_rng(0)
     problem = random_problem(rng, 4_000, weighted=True)
     utility = rng.normal(size=len(problem.x))
     rate, outside, (residuals, p_sum) = np.exp(utility), np.ones(4_000), np.zeros((2, len(utility)))
-    kernels.redraw_sets(problem.starts, problem.choice, problem.weights, rate, outside, residuals, p_sum, rng)
-    p = probabilities(problem, utility)[0]
+    kernels.redraw_sets(sets_of(problem), rate, outside, residuals, p_sum, rng)
+    p = probabilities(problem, utility)
     np.testing.assert_allclose([p_sum, residuals], [p, problem.residuals(p)])
     np.testing.assert_allclose(rate, outside[problem.set_of_row] * np.exp(utility))
     totals = outside + np.add.reduceat(rate, problem.starts[:-1])
@@ -49,33 +52,36 @@ def test_redrawing_sets_matches_numpy():
 def test_intercepts_are_drawn_from_their_exact_conditional(sold, exposure, sd):
     rng, groups = np.random.default_rng(1), 20_000
     u = rng.normal(size=groups)
-    rate = exposure * np.exp(sd * u)
-    kernels.redraw_intercepts(
-        np.arange(groups, dtype=np.uint32), np.full(groups, float(sold)), (sd,), u, rate, rng
-    )
+    before, growth = np.exp(sd * u), exposure * np.exp(sd * u)
+    kernels.redraw_effects(np.full(groups, float(sold)), np.array([sd]), u, growth, rng)
     grid = np.linspace(-8, 8, 200_001)
     log_density = sold * sd * grid - exposure * np.exp(sd * grid) - grid**2 / 2
     cumulative = np.cumsum(np.exp(log_density - logsumexp(log_density)))
     assert stats.kstest(np.interp(u, grid, cumulative), "uniform").pvalue > 0.001
-    np.testing.assert_allclose(rate, exposure * np.exp(sd * u))
+    np.testing.assert_allclose(before * growth, np.exp(sd * u))
 
 
 def test_thinning_keeps_each_rows_mean_probability():
     rng = np.random.default_rng(0)
     problem = random_problem(rng, 30, weighted=True)
     utility = 2 * rng.normal(size=len(problem.x)) - 4
-    state = (problem.starts, problem.weights, np.exp(utility), np.ones(30))
-    draws = np.array([kernels.thinned(*state, 0.02, rng) for _ in range(4_000)])
+
+    def thinned(least):
+        values = problem.residuals(probabilities(problem, utility))
+        kernels.thin(sets_of(problem), values, least, rng)
+        return values
+
+    draws = np.array([thinned(0.02) for _ in range(4_000)])
     assert (draws == 0).mean() > 0.2
-    np.testing.assert_allclose(draws.mean(axis=0), probabilities(problem, utility)[0], atol=6e-4)
-    np.testing.assert_allclose(kernels.thinned(*state, 0.0, rng), probabilities(problem, utility)[0])
+    np.testing.assert_allclose(draws.mean(axis=0), probabilities(problem, utility), atol=6e-4)
+    np.testing.assert_allclose(thinned(0.0), probabilities(problem, utility))
 
 
 def test_an_effect_with_two_loadings_is_drawn_exactly():
     rng, groups, loadings = np.random.default_rng(1), 20_000, np.array([1.5, -0.4])
     u = np.column_stack([rng.normal(size=groups), np.zeros(groups)])
-    rate, cells = np.ravel([0.3, 2.0] * np.exp(u[:, :1] * loadings)), np.arange(2 * groups, dtype=np.uint32)
-    kernels.redraw_intercepts(cells, np.tile([2.0, 1.0], groups), tuple(loadings), u.ravel(), rate, rng)
+    exposure = np.ravel([0.3, 2.0] * np.exp(u[:, :1] * loadings))
+    kernels.redraw_effects(np.tile([2.0, 1.0], groups), loadings, u.ravel(), exposure, rng)
     grid = np.linspace(-8, 8, 200_001)
     log_density = grid * (loadings @ [2, 1]) - np.exp(np.outer(grid, loadings)) @ [0.3, 2.0] - grid**2 / 2
     cumulative = np.cumsum(np.exp(log_density - logsumexp(log_density)))
@@ -86,9 +92,9 @@ def test_orders_are_drawn_in_proportion_to_their_likelihood():
     rng, odds = np.random.default_rng(2), np.array([9.0, 1.0, 0.2])
     absent = np.array([True, False, False, True, True, False])
     rate, order, seen = np.tile(odds, 2) * ABSENT**absent, np.arange(3), Counter()
-    layout = (np.array([3]), np.arange(6), np.repeat(np.arange(2, dtype=np.int32), 3), np.array([0, 3, 6]))
+    orders = kernels.Orders(np.array([3]), np.arange(6), np.repeat(np.arange(2), 3), order, absent)
     for _ in range(20_000):
-        kernels.redraw_orders(*layout, order, absent, rate, np.ones(2), rng)
+        kernels.redraw_orders(orders, np.array([0, 3, 6]), rate, np.ones(2), rng)
         seen[tuple(order)] += 1
     weights = {
         each: 1 / (1 + odds[list(each[1:])].sum()) / (1 + odds[each[2]]) for each in permutations(range(3))
@@ -103,7 +109,7 @@ def test_metropolis_kernels_match_numpy():
     problem = random_problem(rng, 50, weighted=True)
     codes, changes = (problem.set_of_row % 6).astype(np.uint32), rng.normal(size=(6, 2))
     rate, outside, growth = rng.random(len(codes)), rng.random(50), np.empty(len(codes))
-    kernels.utility_changes(codes, np.array([1, 2]), problem.x, changes, growth)
+    kernels.utility_changes(codes, np.array([1, 2]), problem.x.T.copy(), changes, growth)
     np.testing.assert_allclose(growth, np.sum(problem.x[:, 1:] * changes[codes], axis=1))
     growth = np.exp(growth)
     old, new = (outside + np.add.reduceat(each, problem.starts[:-1]) for each in (rate, rate * growth))
@@ -149,14 +155,19 @@ def test_the_score_and_curvature_along_the_path_match_finite_differences(distrib
         moved = latent + velocity(latent) @ step
         prior = -np.sum(moved[: model.absorbed.start] ** 2) / 2
         jacobian = np.linalg.slogdet(np.eye(len(latent)) + slopes @ step)[1]
-        return loglik(problem, model.utility(theta + step, moved)) + prior + jacobian
+        return model.probabilities(theta + step, moved)[1] + prior + jacobian
 
     draw, zero = averages_at(model, theta, latent), np.zeros(len(theta))
     direct = problem.residuals(draw.p) @ problem.x
-    score = path.scores(theta, latent[None], draw.totals[None], direct[None]).by_draw[0]
+    score = path.scores(theta, latent[None], draw.totals[None].copy(), direct[None], path.no_sums())[0]
     np.testing.assert_allclose(score, approx_fprime(zero, log_joint, centered=True), atol=1e-5)
-    curvature = path.curvature(theta, latent, draw.totals, draw.p)
+    curvature = path.curvature(theta, latent, draw.totals, draw.p)[0]
     np.testing.assert_allclose(curvature, -approx_hess(zero, log_joint, 1e-4), atol=2e-3)
+    stretch = path.moves(np.eye(len(theta)))[1]
+    at_mean = [
+        (velocity(path.mean + e) - velocity(path.mean - e))[k] / 2 for k, e in enumerate(np.eye(len(latent)))
+    ]
+    np.testing.assert_allclose(stretch, at_mean, atol=1e-9)
 
 
 def test_crossed_effects_match_the_exact_likelihood():

@@ -5,11 +5,21 @@ import pytest
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 from leadlab.errors import IdentificationError
-from leadlab.estimation.curvature import Cells, Curvature
-from leadlab.estimation.logit import probabilities, solve_logit
+from leadlab.estimation.cells import Cells
+from leadlab.estimation.covariance import group_sums
+from leadlab.estimation.curvature import Curvature
+from leadlab.estimation.logit import normalise, solve_logit
 from leadlab.estimation.problem import RandomBlock
 from leadlab.estimation.shock import ShockAscent, solve_with_shock
-from tests.solvers.problems import dense_curvature, dummies, factor, loglik, random_problem, set_logliks
+from tests.solvers.problems import (
+    dense_curvature,
+    dummies,
+    factor,
+    loglik,
+    probabilities,
+    random_problem,
+    set_logliks,
+)
 
 both_kinds = pytest.mark.parametrize("outside", [True, False])
 
@@ -24,11 +34,11 @@ def test_probabilities_are_the_gradient_of_numpys_likelihood(outside):
     rng = np.random.default_rng(0)
     problem = random_problem(rng, 20, outside=outside, weighted=True)
     utility = rng.normal(size=len(problem.x))
-    p, value = probabilities(problem, utility)
-    assert value == pytest.approx(loglik(problem, utility))
+    p = utility.copy()
+    assert normalise(problem, p) == pytest.approx(loglik(problem, utility))
     gradient = approx_fprime(utility, lambda v: loglik(problem, v), centered=True)
     np.testing.assert_allclose(problem.residuals(p), gradient, atol=1e-7)
-    assert np.isfinite(probabilities(problem, 1e4 * utility)[1])
+    assert np.isfinite(normalise(problem, 1e4 * utility))
 
 
 @both_kinds
@@ -39,7 +49,8 @@ def test_curvature_kernels_match_dense_matrices(outside):
     cells = Cells.of(problem, [RandomBlock(person, (1, 2), ("normal", "normal")), RandomBlock(item)])
     slopes = (dummies(person)[:, :, None] * problem.x[:, None, 1:]).reshape(len(problem.x), -1)
     z = np.hstack([slopes, dummies(item)])
-    p = probabilities(problem, rng.normal(size=len(z)) - 1e4 * (rng.random(len(z)) < 0.1))[0]
+    p = rng.normal(size=len(z)) - 1e4 * (rng.random(len(z)) < 0.1)
+    normalise(problem, p)
     w, curvature, moves = dense_curvature(problem, p), Curvature(problem, cells, p), rng.normal(size=(29, 4))
     moved = np.pad(problem.x, ((0, 0), (0, 1))) + z @ moves
     np.testing.assert_allclose(cells.to_rows(moves[:, 0]), z @ moves[:, 0])
@@ -48,6 +59,27 @@ def test_curvature_kernels_match_dense_matrices(outside):
     np.testing.assert_allclose(curvature.gram(moves, 3), moved.T @ w @ moved)
     np.testing.assert_allclose(curvature.own(0)[4], (z.T @ w @ z)[8:10, 8:10])
     np.testing.assert_allclose(curvature.own(1).ravel(), np.diag(z.T @ w @ z)[18:])
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [1, 31, 32, 33, 70])
+def test_products_hold_at_any_width_precision_and_size(columns, precision):
+    """Kernels read 32 columns at a time, and large problems in two pieces."""
+    rng = np.random.default_rng(columns)
+    problem = random_problem(rng, 9_000, weighted=True)
+    rows, tolerance = len(problem.x), 1e-10 if precision == np.float64 else 1e-4
+    problem = replace(problem, x=rng.normal(size=(rows, columns)).astype(precision))
+    item, moves = factor("item", rng.integers(9_000, size=rows)), rng.normal(size=(9_000, columns + 2))
+    p, moves = probabilities(problem, rng.normal(size=rows)), moves.astype(precision)[: item.size]
+    curvature = Curvature(problem, Cells.of(problem, [RandomBlock(item)]), p)
+    moved = np.pad(problem.x.astype(float), ((0, 0), (0, 2))) + moves[item.codes]
+    means = np.add.reduceat(p[:, None] * moved, problem.starts[:-1])[problem.set_of_row]
+    pulled = (problem.weights[problem.set_of_row] * p)[:, None] * (moved - means)
+    assert len(problem.pieces) == 2
+    np.testing.assert_allclose(curvature.gram(moves, columns), moved.T @ pulled, atol=1e-8)
+    np.testing.assert_allclose(curvature.cross(moves, columns), group_sums(pulled, item), atol=tolerance)
+    np.testing.assert_allclose(problem.column_totals(p), p @ problem.x, atol=1e-10)
+    np.testing.assert_allclose(problem.index(p[:columns]), problem.x @ p[:columns], atol=1e-10)
 
 
 @both_kinds
@@ -111,9 +143,8 @@ def test_the_shock_kernel_matches_numpy_and_finite_differences():
 
     values = np.array([0.5, -0.2, 0.9, -1.0, -0.4, -1.3])
     point = ascent.at(values[:3], values[3:])
-    residuals = problem.residuals(point.p)
     assert point.loglik == pytest.approx(value(values))
-    gradient = np.r_[ascent.score(point, residuals), ascent.cells.totals(residuals)]
+    gradient = np.r_[point.score, point.cell_score]
     np.testing.assert_allclose(gradient, approx_fprime(values, value, centered=True), atol=1e-6)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from leadlab.cli.terminal import compilation_shown, progress_bars
 from leadlab.estimation import logit
 with progress_bars(), compilation_shown():
-    logit._probabilities(np.zeros(3), np.array([0, 3]), np.array([0]), np.ones(1), True, p := np.empty(3))
+    logit._normalise(p := np.zeros(3), np.array([0, 3]), np.array([0]), np.ones(1), True)
 print(logit.__file__, p[0])
 """
 

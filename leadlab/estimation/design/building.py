@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Floats, Ints
+from leadlab.data_schemas.ordering import order_by, taken
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.design.columns import (
     column_of,
@@ -47,7 +48,7 @@ class Design:
 
 
 def _taken(factor: Factor, order: Ints) -> Factor:
-    codes = factor.codes[order]
+    codes = taken(factor.codes, order)
     if len(order) == len(factor.codes):
         return replace(factor, codes=codes)
     present, codes = np.unique(codes, return_inverse=True)
@@ -79,7 +80,7 @@ def _find_sets(frame: pd.DataFrame, situation: tuple[str, ...]) -> _Sets:
         return _Sets(np.arange(len(frame)), np.arange(len(frame) + 1), frame.index)
     factors = [id_factor(frame, name) for name in situation]
     sets = crossed(factors)
-    order = np.argsort(sets.codes, kind="stable").astype(np.int32)
+    order = order_by(sets.codes)
     starts = np.r_[0, np.cumsum(np.bincount(sets.codes))]
     if len(factors) == 1:
         return _Sets(order, starts, sets.levels.rename(situation[0]))

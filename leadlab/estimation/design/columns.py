@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from leadlab.arrays import Bools, Floats, Ints
-from leadlab.data_schemas.ordering import dense_rank, packed, positions
+from leadlab.data_schemas.ordering import dense_rank, factorized, packed, positions, taken
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.problem import Factor, Problem
 
@@ -100,9 +100,9 @@ def as_text(values: pd.Index) -> pd.Index:
 
 def distinct(frame: pd.DataFrame, name: str) -> tuple[Ints, pd.Index]:
     """Each row's position among the column's distinct values, and those values."""
-    codes, values = column_of(frame, name).factorize()
+    codes, values = factorized(column_of(frame, name))
     _refuse_missing(frame, name, codes < 0)
-    return codes, pd.Index(values)
+    return codes, values
 
 
 def known_codes(frame: pd.DataFrame, name: str, levels: pd.Index) -> Ints:
@@ -132,7 +132,7 @@ def id_factor(frame: pd.DataFrame, name: str) -> Factor:
             codes = merged[codes]
         order = text.argsort()
         order = order[np.argsort(text.str.len().to_numpy()[order], kind="stable")]
-    return Factor(name, positions(order)[codes], levels[order])
+    return Factor(name, taken(positions(order), codes), levels[order])
 
 
 def crossed(factors: Sequence[Factor]) -> Factor:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Floats, Ints
+from leadlab.data_schemas.ordering import taken
 from leadlab.errors import InputError, LimitError, unknown
 from leadlab.estimation.design.columns import (
     as_text,
@@ -23,7 +24,7 @@ from leadlab.estimation.design.columns import (
 )
 from leadlab.estimation.design.expressions import Expression, hide_backticks, reveal
 from leadlab.limits import require
-from leadlab.threads import spread
+from leadlab.threads import by_rows, spread
 
 INTERCEPT = "Intercept"
 MAX_ORDER = 8
@@ -143,7 +144,7 @@ class Feature:
                 f"{rows_at_fault(frame, position[codes] < 0)}. Recode them to one of: "
                 f"{first_few(self.levels, 20)}."
             )
-        return position[codes]
+        return taken(position.astype(np.int16), codes)
 
 
 def _evaluate(
@@ -230,11 +231,10 @@ class Encoder:
 
         They go into the first columns of `out`, for a caller that has more to add.
         """
-        values = [feature.values(frame) for feature in self.features]
+        values = spread(lambda feature: feature.values(frame), self.features)
         x = np.empty((len(frame) if order is None else len(order), len(self.names))) if out is None else out
 
-        def write(start: int) -> None:  # blocks stay in cache while their columns are written
-            block = slice(start, start + 8192)
+        def write(block: slice) -> None:
             pieces = [each[block if order is None else order[block]] for each in values]
             columns = np.ones((len(self.names), len(x[block])))
             for column, parts in zip(columns, self.products, strict=True):
@@ -246,7 +246,7 @@ class Encoder:
                         column *= piece if piece.ndim == 1 else piece[:, part]
             x[block, : len(columns)] = columns.T
 
-        spread(write, range(0, len(x), 8192))
+        by_rows(write, len(x), 8192)
         return x
 
 

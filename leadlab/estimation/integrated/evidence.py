@@ -8,7 +8,6 @@ from leadlab.arrays import Floats
 from leadlab.estimation.integrated.model import Model, latent_of
 from leadlab.estimation.integrated.newton import error_of_mean
 from leadlab.estimation.integrated.sampler import Sampler
-from leadlab.estimation.logit import probabilities
 from leadlab.estimation.problem import GroupValues, Problem
 from leadlab.progress import step
 from leadlab.threads import serial_blas
@@ -32,7 +31,7 @@ def log_likelihood(
     roots = (nodes[::-1] + 1) / 2
     shares, weights = roots**2, weights[::-1] * roots
     with serial_blas(), step("Integrating the likelihood", _NODES) as advance:
-        total = probabilities(model.problem, model.utility(theta - spreads, latent))[1]
+        total = model.probabilities(theta - spreads, latent)[1]
         variance = 0.0
         sampler = Sampler(model, theta, latent, seed)
         for share, weight in zip(shares, weights, strict=True):

@@ -5,25 +5,99 @@ choices are Poisson. The state is each row's `rate`, w * exp(utility), and each 
 with no outside option).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
+from leadlab.estimation.cells import Cells, add_totals
 from leadlab.estimation.problem import ABSENT
+
+
+class Sets(NamedTuple):
+    starts: Ints
+    choice: Ints
+    weights: Floats
+
+
+class Orders(NamedTuple):
+    """`Problem.unordered`, with each run's current order."""
+
+    sizes: Ints
+    rows: Ints
+    sets: Ints  # of those rows
+    order: Ints
+    absent: Bools
+
+
+class Effects(NamedTuple):
+    """The blocks that are drawn exactly."""
+
+    blocks: Ints
+    loadings: Floats  # by slot
+    sold: Floats  # by cell
+    exposure: Floats  # by cell: scratch
+
+
+class State(NamedTuple):
+    latent: Floats
+    rate: Floats
+    outside: Floats
+    p_sum: Floats
+
+
+@kernel
+def sweep(
+    sets: Sets,
+    cells: Cells,
+    orders: Orders,
+    effects: Effects,
+    state: State,
+    residuals: Floats,
+    latent: Floats,
+    totals: Floats,
+    rng: np.random.Generator,
+) -> None:
+    """One sweep, less any Metropolis steps, for each row of `residuals`.
+
+    Each fills its row of `residuals`, and of `latent` and their cell `totals` unless these are empty.
+    """
+    for s in range(len(residuals)):
+        redraw_orders(orders, sets.starts, state.rate, state.outside, rng)
+        redraw_sets(sets, state.rate, state.outside, residuals[s], state.p_sum, rng)
+        if len(latent):
+            for cell in range(len(state.latent)):
+                latent[s, cell], totals[s, cell] = state.latent[cell], 0.0
+            add_totals(cells, 0, len(cells.source), 0, residuals[s], totals[s])
+        for b in effects.blocks:
+            first, last, own = cells.slots[b], cells.slots[b + 1], slice(cells.edges[b], cells.edges[b + 1])
+            effects.exposure[own] = 0.0
+            add_totals(cells, first, last, 0, state.rate, effects.exposure)
+            loadings = effects.loadings[first:last]
+            redraw_effects(effects.sold[own], loadings, state.latent[own], effects.exposure[own], rng)
+            _grow(cells, first, last, effects.exposure, state.rate)
+
+
+@kernel
+def _grow(cells: Cells, first_slot: int, last_slot: int, growth: Floats, rate: Floats) -> None:
+    for slot in range(first_slot, last_slot):
+        at, source = cells.at[slot], cells.source[slot]
+        if source < 0:
+            for row in range(len(rate)):
+                rate[row] *= growth[at[row]]
+        else:
+            marks = cells.loads[source]
+            for row in range(len(rate)):
+                rate[row] *= growth[at[row]] if marks[row] else 1.0
 
 
 @kernel
 def redraw_sets(
-    starts: Ints,
-    choice: Ints,
-    weights: Floats,
-    rate: Floats,
-    outside: Floats,
-    residuals: Floats,
-    p_sum: Floats,
-    rng: np.random.Generator,
+    sets: Sets, rate: Floats, outside: Floats, residuals: Floats, p_sum: Floats, rng: np.random.Generator
 ) -> None:
     """Record each row's residual and probability, then draw w afresh."""
+    starts, choice, weights = sets
     for s in range(len(choice)):
         first, last, weight = np.uint64(starts[s]), np.uint64(starts[s + 1]), weights[s]
         total = outside[s]
@@ -42,37 +116,32 @@ def redraw_sets(
 
 
 @kernel
-def thinned(
-    starts: Ints, weights: Floats, rate: Floats, outside: Floats, least: float, rng: np.random.Generator
-) -> Floats:
-    """Probabilities, with rows that expect under `least` sales set to that or to zero, keeping their mean.
+def thin(sets: Sets, values: Floats, least: float, rng: np.random.Generator) -> None:
+    """Turn residuals into probabilities, with rows that expect under `least` sales at that or at zero.
 
-    Most rows are that unlikely, and the curvature skips those at zero.
+    Their mean is kept. Most rows are that unlikely, and the curvature skips those at zero.
     """
-    p = np.empty(len(rate))
+    starts, choice, weights = sets
     for s in range(len(weights)):
-        total, floor = outside[s], least / max(weights[s], 1.0)
-        for row in range(starts[s], starts[s + 1]):
-            total += rate[row]
-        for row in range(starts[s], starts[s + 1]):
-            share, rounded = rate[row] / total, rng.random() * floor
-            p[row] = max(share, floor) * (share > rounded)
-    return p
+        floor, scale = least / max(weights[s], 1.0), -1.0 / weights[s]
+        if choice[s] >= 0:
+            values[choice[s]] -= weights[s]
+        for row in range(np.uint64(starts[s]), np.uint64(starts[s + 1])):
+            share = values[row] * scale
+            values[row] = max(share, floor) * (share > rng.random() * floor)
 
 
 @kernel
-def redraw_intercepts(
-    cells: Ints, sold: Floats, loadings: tuple[float, ...], u: Floats, rate: Floats, rng: np.random.Generator
+def redraw_effects(
+    sold: Floats, loadings: Floats, u: Floats, exposure: Floats, rng: np.random.Generator
 ) -> None:
     """Exact draws from exp(sum_k(sold_k * s_k * u - E_k * exp(s_k * u)) - u^2 / 2), with s the loadings.
 
-    A group's cells are adjacent, one for each kind of row k, and the first holds u. Rows of no kind point one
-    past the last cell. Draws are by rejection under a tangent at the mode.
+    A group's cells are adjacent, one for each kind of row k, and the first holds u. `exposure` comes in as
+    each cell's total rate and leaves as its growth. Draws are by rejection under a tangent at the mode.
     """
     kinds = len(loadings)
-    exposure, growth, further = np.zeros(len(u) + 1), np.empty(kinds), np.empty(kinds)
-    for row in range(len(rate)):
-        exposure[cells[row]] += rate[row]
+    growth, further = np.empty(kinds), np.empty(kinds)
     for g in range(0, len(u), kinds):
         mode, close = u[g], False
         for turn in range(1_000):
@@ -98,24 +167,14 @@ def redraw_intercepts(
         u[g] = mode + shift
         for k in range(kinds):
             exposure[g + k] = growth[k] * further[k]
-    exposure[-1] = 1.0
-    for row in range(len(rate)):
-        rate[row] *= exposure[cells[row]]
 
 
 @kernel
 def redraw_orders(
-    sizes: Ints,
-    rows: Ints,
-    sets: Ints,
-    starts: Ints,
-    order: Ints,
-    absent: Bools,
-    rate: Floats,
-    outside: Floats,
-    rng: np.random.Generator,
+    orders: Orders, starts: Ints, rate: Floats, outside: Floats, rng: np.random.Generator
 ) -> None:
     """Offer each neighbouring pair of a run's choices a swap, which changes one set's denominator alone."""
+    sizes, rows, sets, order, absent = orders
     run = entry = 0
     for size in sizes:
         for turn in range(run, run + size - 1):
@@ -134,11 +193,11 @@ def redraw_orders(
 
 
 @kernel
-def utility_changes(codes: Ints, columns: Ints, x: Floats, changes: Floats, out: Floats) -> None:
+def utility_changes(codes: Ints, source: Ints, loads: Floats, changes: Floats, out: Floats) -> None:
     for row in range(len(out)):
         change = 0.0
-        for d in range(len(columns)):
-            change += x[row, columns[d]] * changes[codes[row], d]
+        for d in range(len(source)):
+            change += loads[source[d], row] * changes[codes[row], d]
         out[row] = change if abs(change) < 40.0 else np.nan  # refuses the trial, and its reverse alike
 
 

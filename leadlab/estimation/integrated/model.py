@@ -1,16 +1,18 @@
 """A problem's latent values laid out as cells: each random block's u, then each absorbed factor's effects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from leadlab.arrays import Floats, Ints
-from leadlab.estimation.curvature import Cells
+from leadlab.estimation.cells import Cells
 from leadlab.estimation.design.columns import nested, set_factor
+from leadlab.estimation.logit import normalise
 from leadlab.estimation.mixed.tastes import Tastes, fixed_part, tastes_of
 from leadlab.estimation.problem import GroupValues, Problem, RandomBlock
+from leadlab.threads import spread
 
 _NEVER = -50.0  # stands in for the effect of a level that is never chosen
 
@@ -36,14 +38,18 @@ class SharedEffect(RandomBlock):
 class Block:
     tastes: Tastes
     part: slice  # its cells
-    codes: Ints
+    slots: slice
     sold: Floats  # groups by dim: the covariates summed over chosen rows
-    nested: bool  # every set has one group
-    cell_of_row: Ints | None  # where a row has one cell, its group can be drawn exactly
+    nested: bool  # it has tastes, and every set has one group
 
     @property
-    def is_intercept(self) -> bool:
-        return not self.tastes.block.columns
+    def exact(self) -> bool:
+        """Whether each group has one normal effect, which can be drawn exactly."""
+        return not self.tastes.block.columns or isinstance(self.tastes.block, SharedEffect)
+
+    @property
+    def codes(self) -> Ints:
+        return np.ascontiguousarray(self.tastes.block.groups.codes, np.int32).view(np.uint32)
 
     def of(self, cells: Floats) -> Floats:
         """This block's share of an array whose last axis is cells, as ... by groups by dim."""
@@ -63,21 +69,19 @@ class Model:
         return Cells.of(self.problem, [*self.problem.blocks, *map(RandomBlock, self.problem.absorbed)])
 
     @cached_property
+    def sold(self) -> Floats:
+        """By cell."""
+        return self.cells.totals(self.problem.purchases)
+
+    @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        problem, blocks = self.problem, []
-        sold = self.cells.totals(problem.purchases)
-        for b, tastes in enumerate(tastes_of(problem.blocks, self.columns)):
-            groups, part = tastes.block.groups, self.cells.part(b)
-            codes = np.ascontiguousarray(groups.codes, np.int32).view(np.uint32)
-            whole_sets = nested(set_factor(problem), groups)
-            cell_of_row = None if tastes.block.columns else codes
-            if isinstance(tastes.block, SharedEffect):
-                kinds = problem.x[:, list(tastes.block.columns)]
-                cells = codes * tastes.block.dim + kinds.argmax(axis=1)
-                cell_of_row = np.where(kinds.any(axis=1), cells, part.stop - part.start).astype(np.uint32)
-            blocks.append(
-                Block(tastes, part, codes, sold[part].reshape(-1, tastes.block.dim), whole_sets, cell_of_row)
-            )
+        blocks = []
+        for b, tastes in enumerate(tastes_of(self.problem.blocks, self.columns)):
+            part, slots = self.cells.part(b), slice(*self.cells.slots[b : b + 2])
+            block = Block(tastes, part, slots, self.sold[part].reshape(-1, tastes.block.dim), nested=False)
+            if not block.exact:
+                block = replace(block, nested=nested(set_factor(self.problem), tastes.block.groups))
+            blocks.append(block)
         return tuple(blocks)
 
     @property
@@ -92,8 +96,14 @@ class Model:
         """One value per column, zero where a block supplies the coefficient."""
         return fixed_part([block.tastes for block in self.blocks], values, self.columns)
 
-    def utility(self, theta: Floats, latent: Floats) -> Floats:
-        values = latent.copy()
+    def probabilities(self, theta: Floats, latent: Floats, out: Floats | None = None) -> tuple[Floats, float]:
+        """Each row's at these latent values, and the log-likelihood."""
+        values, p = latent.copy(), np.empty(len(self.problem.x)) if out is None else out
         for block in self.blocks:
             values[block.part] = block.tastes.coefficients(theta, block.of(latent)).ravel()
-        return self.cells.to_rows(values, self.problem.index(self.fixed(theta)))
+
+        def fill(rows: slice, piece: Problem) -> float:
+            return normalise(piece, self.cells.to_rows(values, piece.index(fixed, p[rows]), rows.start))
+
+        fixed = self.fixed(theta)
+        return p, sum(spread(lambda each: fill(*each), self.problem.pieces))

@@ -8,17 +8,28 @@ On a path that carries the posterior along with theta, S hardly varies between d
 that choose the path cost precision when they are poor, and never cause bias.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from leadlab.arrays import Floats
 from leadlab.estimation.curvature import Curvature
-from leadlab.estimation.integrated.flows import Flow, add_third_cumulants, gaussian_flow, skewed_flow, times
-from leadlab.estimation.integrated.model import Block, Model
+from leadlab.estimation.integrated.flows import Flow, coefficient_moves, gaussian_flow, gradients
+from leadlab.estimation.integrated.model import Model
+from leadlab.estimation.integrated.skewed import add_third_cumulants, skewed_flow
+from leadlab.estimation.products import column_totals
 from leadlab.threads import spread
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreSums:
+    """Sums over draws."""
+
+    gradient: Floats  # the log posterior's, by cell
+    controls: Floats  # by cell: what multiplies its response in S
+    terms: Sequence[Floats]  # by block: each group's other terms of S
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,129 +50,60 @@ class Path:
     effects_step: Floats  # the absorbed effects' Newton step at fixed theta
     flows: tuple[Flow, ...]
 
-    @cached_property
-    def drift(self) -> Floats:
-        """Cells by theta: how the means move."""
-        drift = self.response.copy()
-        for flow in self.flows:
-            flow.block.rows_of(drift)[:] = flow.drift(flow.block.rows_of(self.response))
-        return drift
+    def moves(self, steps: Floats) -> tuple[Floats, Floats]:
+        """Cells by steps of theta, which are columns: how means move, and distances from them grow."""
+        drift = (self.response @ steps.astype(self.response.dtype)).astype(np.float64)
+        stretch = np.zeros(drift.shape)
 
-    def advanced(self, step: Floats) -> "Path":
-        return replace(self, mean=self.mean + self.drift @ step)
+        def fill(flow: Flow) -> None:
+            own = flow.block.rows_of(drift)
+            own[:], flow.block.rows_of(stretch)[:] = flow.moves(own, steps)
 
-    def carry(self, latent: Floats, step: Floats) -> Floats:
-        """Where draws go when theta takes a step."""
-        growth = np.ones(len(self.mean))
-        for flow in self.flows:
-            stretch = flow.stretch(flow.block.rows_of(self.response)) @ step
-            growth[flow.block.part] = np.exp(np.clip(stretch, -1.0, 1.0)).ravel()
-        return np.asarray(self.mean + self.drift @ step + (latent - self.mean) * growth)
+        spread(fill, self.flows)
+        return drift, stretch
 
-    def scores(self, theta: Floats, latent: Floats, totals: Floats, direct: Floats) -> "Scores":
-        """For draws in rows."""
-        scores = np.zeros((len(latent), len(theta)))
-        scores[:, : self.model.columns] = direct * self.model.fixed(np.ones(len(theta)))
-        gradient, controls, own_terms = totals.sum(axis=0), totals.copy(), []
-        for flow in self.flows:
-            block, tastes, u = flow.block, flow.block.tastes, flow.block.of(latent)
-            by_index, by_u = gradients(block, theta, u, block.of(totals))
-            shared, own = flow.controls(u - block.of(self.mean), by_u)
-            gradient[block.part], controls[:, block.part] = (
-                by_u.sum(axis=0).ravel(),
-                shared.reshape(len(u), -1),
-            )
-            t = tastes.shape(u)
-            terms = [by_index[..., d] for d in range(len(tastes.block.columns))]
-            terms += [
-                by_index[..., i] * t[..., j] + each for (_, i, j), each in zip(flow.entries, own, strict=True)
-            ]
-            scores[:, tastes.positions] += np.column_stack([term.sum(axis=1) for term in terms])
-            own_terms.append(np.column_stack([term.sum(axis=0) for term in terms]))
-        return Scores(scores + controls @ self.response, gradient, controls.sum(axis=0), own_terms)
+    def carrier(self, step: Floats) -> tuple[Floats, Floats]:
+        """When theta takes a step, a draw becomes shift + growth * draw. Returns the shift and the growth."""
+        drift, stretch = self.moves(step[:, None])
+        growth = np.exp(np.clip(stretch[:, 0], -1.0, 1.0))
+        return drift[:, 0] + self.mean * (1 - growth), growth
 
-    def curvature(self, theta: Floats, latent: Floats, totals: Floats, p: Floats) -> Floats:
-        """-S' at one draw."""
-        model, moves = self.model, self.response.astype(np.float64)
-        curvature = np.zeros((len(theta), len(theta)))
-        for flow in self.flows:
-            block = flow.block
-            u, mean, response = block.of(latent), block.of(self.mean), block.rows_of(self.response)
-            velocity = flow.velocity(u - mean, response)
-            moves[block.part] = _coefficient_moves(block, theta, u, velocity)
-            curvature += _sum_of_products(velocity, velocity) + flow.shear(u - mean, response)
-            curvature -= _bend(block, theta, u, velocity, gradients(block, theta, u, block.of(totals))[0])
-        return curvature + Curvature(model.problem, model.cells, p).gram(moves, model.columns)
+    def no_sums(self) -> ScoreSums:
+        terms = [np.zeros((len(block.sold), len(block.tastes.positions))) for block in self.model.blocks]
+        return ScoreSums(np.zeros(len(self.mean)), np.zeros(len(self.mean)), terms)
 
-    def control(self, theta: Floats, latent: Floats, totals: Floats) -> Floats:
-        """A term with mean zero that cancels the curvature's noise in groups with much data."""
-        control = np.zeros((len(theta), len(theta)))
-        for flow in self.flows:
-            block = flow.block
-            noise = np.einsum(
-                "ga,gai->gi", gradients(block, theta, block.of(latent), block.of(totals))[1], flow.give
-            )
-            control += _bend(block, theta, block.of(self.mean), block.rows_of(self.drift), noise)
-        return control
+    def scores(
+        self, theta: Floats, latent: Floats, totals: Floats, direct: Floats, sums: ScoreSums
+    ) -> Floats:
+        """S for draws in rows, which are added to `sums`. `totals` are overwritten."""
+        model, scores = self.model, np.zeros((len(latent), len(theta)))
+        scores[:, : model.columns] = direct * model.fixed(np.ones(len(theta)))
+        sums.gradient[model.absorbed] += totals[:, model.absorbed].sum(axis=0)
+        for flow, terms in zip(self.flows, sums.terms, strict=True):
+            own = flow.scores(theta, self.mean, latent, totals, sums.gradient, terms)
+            scores[:, flow.block.tastes.positions] += own
+        sums.controls[:] += totals.sum(axis=0)
+        return scores + column_totals(totals, self.response)
 
-
-@dataclass(frozen=True, eq=False)
-class Scores:
-    by_draw: Floats  # S
-    gradient: Floats  # this and the rest are sums over the draws
-    controls: Floats  # by cell: what multiplies its response in S
-    own_terms: list[Floats]  # by block: each group's other terms of S
-
-
-def gradients(block: Block, theta: Floats, u: Floats, totals: Floats) -> tuple[Floats, Floats]:
-    """The log-likelihood's gradient in the index, and the log posterior's in u."""
-    tastes = block.tastes
-    if block.is_intercept:
-        return totals, theta[tastes.first] * totals - u
-    by_index = totals * tastes.link(tastes.index(theta, u))[1]
-    return by_index, by_index @ tastes.factor(theta) * tastes.shape_derivatives(u)[0] - u
-
-
-def _sum_of_products(left: Floats, right: Floats) -> Floats:
-    return np.asarray(left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1]))
-
-
-def _index_moves(block: Block, theta: Floats, u: Floats, velocity: Floats) -> Floats:
-    tastes = block.tastes
-    moves = times(tastes.factor(theta) * tastes.shape_derivatives(u)[0][:, None, :], velocity)
-    moves[..., tastes.positions] += tastes.index_by_theta(u)
-    return moves
-
-
-def _coefficient_moves(block: Block, theta: Floats, u: Floats, velocity: Floats) -> Floats:
-    """Cells by theta, less the unit move that `Curvature` gives each column of x."""
-    tastes = block.tastes
-    moves = _index_moves(block, theta, u, velocity) * tastes.link(tastes.index(theta, u))[1][..., None]
-    moves[:, range(len(tastes.block.columns)), list(tastes.block.columns)] -= 1
-    return moves.reshape(-1, len(theta))
-
-
-def _bend(block: Block, theta: Floats, u: Floats, velocity: Floats, by_index: Floats) -> Floats:
-    """The coefficients' second derivatives along the path, weighted by the log-likelihood's gradient."""
-    tastes = block.tastes
-    first, second = tastes.shape_derivatives(u)
-    half = np.zeros((len(theta), len(theta)))
-    for position, (i, j) in zip(tastes.spreads, tastes.block.entries, strict=True):
-        half[position] = (by_index[:, i] * first[:, j]) @ velocity[:, j]
-    bend = half + half.T
-    if second.any():
-        bend += _sum_of_products((by_index @ tastes.factor(theta) * second)[..., None] * velocity, velocity)
-    if tastes.signs.any():
-        moves = _index_moves(block, theta, u, velocity)
-        bend += _sum_of_products((by_index * np.abs(tastes.signs))[..., None] * moves, moves)
-    return bend
+    def curvature(self, theta: Floats, latent: Floats, totals: Floats, p: Floats) -> tuple[Floats, Floats]:
+        """-S' at one draw, and a term with mean zero that cancels its noise in groups with much data."""
+        model, moves = self.model, np.empty_like(self.response)
+        moves[model.absorbed] = self.response[model.absorbed]
+        own = [flow.curvature(theta, self.mean, self.response, latent, totals, moves) for flow in self.flows]
+        curvature, control = np.sum(own, axis=0)
+        return curvature + Curvature(model.problem, model.cells, p).gram(moves, model.columns), control
 
 
 def _diagonal(blocks: list[Floats]) -> sparse.csr_array:
-    parts = [
-        sparse.bsr_array((each, np.arange(len(each)), np.arange(len(each) + 1))).tocoo() for each in blocks
+    """From batches of square matrices."""
+    sizes = np.repeat([each.shape[1] for each in blocks], [len(each) * each.shape[1] for each in blocks])
+    firsts = np.cumsum([0, *(len(each) * each.shape[1] for each in blocks)])
+    columns = [
+        np.arange(first, last).reshape(-1, 1, each.shape[1]).repeat(each.shape[1], axis=1).ravel()
+        for each, first, last in zip(blocks, firsts, firsts[1:], strict=False)
     ]
-    return sparse.csr_array(sparse.block_diag(parts, format="csr"))
+    values = np.concatenate([each.ravel() for each in blocks])
+    return sparse.csr_array((values, np.concatenate(columns), np.r_[0, np.cumsum(sizes)]), (len(sizes),) * 2)
 
 
 def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, tolerance: float) -> Path:
@@ -179,16 +121,15 @@ def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, t
             "ga,gai->gi", by_u, flow.give
         )
         u += np.clip(flow.newton_step(by_u), -1.5, 1.5)
-        if block.cell_of_row is not None:
+        if block.exact:
+            third, sets = np.zeros(model.cells.size), (model.problem.starts, model.problem.weights)
+            for slot in range(block.slots.start, block.slots.stop):
+                add_third_cumulants(*sets, averages.p, model.cells, slot, third)
             first = block.sold - block.of(averages.totals)
-            third = np.zeros(first.size + 1)
-            add_third_cumulants(
-                model.problem.starts, model.problem.weights, averages.p, block.cell_of_row, third
-            )
-            cumulants = np.array([first, np.diagonal(own, axis1=1, axis2=2), third[:-1].reshape(first.shape)])
+            cumulants = np.array([first, np.diagonal(own, axis1=1, axis2=2), block.of(third)])
             flow, like = skewed_flow(flow, theta[block.tastes.spreads], u, total, cumulants)
             prior[block.part], u, total = like.prior, like.centre, like.total
-        moves[block.part] = _coefficient_moves(block, theta, u, block.rows_of(start))
+        moves[block.part] = coefficient_moves(block, theta, u, block.rows_of(start))
         for position, i, j in flow.entries:
             block.rows_of(right)[:, j, position] = total[:, i] * flow.slope[:, j]
         return flow, loading

@@ -1,5 +1,7 @@
 """The chains, their shared path and the current theta."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from leadlab.arrays import Floats
@@ -18,7 +20,7 @@ class Sampler:
         self.path = build_path(model, theta, averages_at(model, theta, latent), start, tolerance=0.3)
         self.chains = [Chain(model, latent, rng) for rng in np.random.default_rng(seed).spawn(CHAINS)]
         # Metropolis steps need longer than exact draws to forget where they were.
-        self.patience = 1 if all(block.cell_of_row is not None for block in model.blocks) else 3
+        self.patience = 1 if all(block.exact for block in model.blocks) else 3
         self.path_sweeps = 0  # how many draws the path was built from
         self.effects_distance = 0.0  # the absorbed effects' last step, in standard errors (root mean square)
         self.all_sweeps = self.moves = 0
@@ -43,22 +45,27 @@ class Sampler:
 
         A path must come from other draws than those that it serves, or the scores would be biased.
         """
-        model, averages = self.model, averages_of(self.tallies)
-        sweeps = self.sweeps
-        for chain in self.chains:
-            chain.release()
+        model, sweeps, averages = self.model, self.sweeps, averages_of(self.tallies)
+        self.release()
         path = build_path(model, self.theta, averages, self.path.response, tolerance=0.2 if far else 0.05)
         absorbed, shift = model.absorbed, np.clip(path.effects_step, -1.0, 1.0)
         if hold_effects:
             path.response[absorbed], shift[:] = 0.0, 0.0
         if len(shift):
             self.effects_distance = float(np.sqrt(abs(np.mean(shift * averages.gradient[absorbed]))))
+        start, growth = path.carrier(step)
         for chain in self.chains:
-            chain.latent = path.carry(chain.latent, step)
+            chain.latent = start + growth * chain.latent
             chain.latent[absorbed] += shift
-        self.path_sweeps, self.theta, self.path = sweeps, self.theta + step, path.advanced(step)
+        self.path = replace(path, mean=start + growth * path.mean)
+        self.path_sweeps, self.theta = sweeps, self.theta + step
         self.moves += 1
         self._restart(burn=2 if far else 6)
+
+    def release(self) -> None:
+        """Free the chains' arrays and tallies."""
+        for chain in self.chains:
+            chain.release()
 
     def _restart(self, burn: int) -> None:
         spread(lambda chain: chain.restart(self.theta, self.path, burn * self.patience), self.chains)

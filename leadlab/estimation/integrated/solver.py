@@ -8,14 +8,14 @@ from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.integrated.chain import averages_of
 from leadlab.estimation.integrated.evidence import log_likelihood
 from leadlab.estimation.integrated.merging import solve_merged
-from leadlab.estimation.integrated.model import Model, latent_of
+from leadlab.estimation.integrated.model import Block, Model, latent_of
 from leadlab.estimation.integrated.newton import Newton, newton_step
 from leadlab.estimation.integrated.sampler import Sampler
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.mixed.tastes import starting_values
 from leadlab.estimation.problem import Factor, GroupValues, Problem, Solution
 from leadlab.estimation.results.spreads import theta_names
-from leadlab.threads import serial_blas
+from leadlab.threads import serial_blas, spread
 
 TOLERANCE = 0.05  # Monte Carlo error of every estimate, in standard errors
 _WORST_TOLERANCE = 0.25  # accepted, with a note, once the sweeps run out
@@ -35,7 +35,7 @@ def _solve(problem: Problem, seed: int, tolerance: float) -> Solution:
     model, (coefficients, effects, notes) = Model(problem), _warm_start(problem)
     theta = starting_values(problem, coefficients)
     for block in model.blocks:
-        if block.cell_of_row is not None:
+        if block.exact:
             theta[block.tastes.spreads] = 1.0
     latent = np.concatenate([np.zeros(model.absorbed.start), latent_of(effects)])
     sampler = Sampler(model, theta, latent, seed)
@@ -177,33 +177,36 @@ def _solution(
     notes: tuple[str, ...],
 ) -> Solution:
     model, problem, path, step = sampler.model, sampler.model.problem, sampler.path, newton.step
-    averages, theta = averages_of(sampler.tallies), sampler.theta + step
+    tallies, sweeps, theta = sampler.tallies, sampler.sweeps, sampler.theta + step
+    sampler.release()
+    averages = averages_of(tallies)
+    own_terms = [sum(each) / sweeps for each in zip(*(t.parts.terms for t in tallies), strict=True)]
+    controls = np.sum([tally.parts.controls for tally in tallies], axis=0) / sweeps
+    draws = [draw for tally in tallies for draw in tally.draws]
+    del tallies
     signs = np.prod([block.tastes.theta_flips(theta) for block in model.blocks], axis=0)
-    draws = np.array([draw for tally in sampler.tallies for draw in tally.draws])
-    for rows in np.array_split(draws, 16):  # in place and in parts, to spare memory
-        rows[:] = path.carry(rows, step)
-    mean = averages.latent.copy()
+    mean, (shift, growth), (drift, stretch) = (
+        averages.latent.copy(),
+        path.carrier(step),
+        path.moves(np.diag(signs)),
+    )
     for flow in path.flows:  # the mean gradient should be zero, so it measures the mean's noise
         flow.block.of(mean)[:] += flow.newton_step(flow.block.of(averages.gradient))
-    mean = path.carry(mean, step)
+    mean = shift + growth * mean
 
-    random = []
-    for flow in path.flows:
-        block, flips = flow.block, flow.block.tastes.flips(theta)
-        moves = flips[:, None] * block.rows_of(path.drift), flow.stretch(block.rows_of(path.response))
-        own = flips.astype(np.float32) * block.of(draws)
-        random.append(GroupValues(flips * block.of(mean), own, moves[0] * signs, moves[1] * signs))
-    absorbed = []
+    def values_of(block: Block) -> GroupValues:
+        flips, own = block.tastes.flips(theta), np.empty((len(draws), *block.sold.shape), np.float32)
+        start, slope = (flips * block.of(each) for each in (shift, growth))
+        for carried, draw in zip(own, draws, strict=True):
+            carried[:] = start + slope * block.of(draw)
+        block.rows_of(drift)[:] *= flips[:, None]
+        return GroupValues(flips * block.of(mean), own, block.rows_of(drift), block.rows_of(stretch))
+
+    random, absorbed = spread(values_of, model.blocks), []
     for b, values in enumerate(start, len(model.blocks)):
         part = model.cells.part(b)
         effects = np.where(np.isfinite(values.mean), mean[part, None], -np.inf)
-        response = path.response[part, None] * signs
-        absorbed.append(GroupValues(effects, effects[None], response, np.zeros_like(response)))
-    own_terms = [
-        sum(each) / sampler.sweeps for each in zip(*(t.own_terms for t in sampler.tallies), strict=True)
-    ]
-
-    controls = np.sum([tally.controls for tally in sampler.tallies], axis=0) / sampler.sweeps
+        absorbed.append(GroupValues(effects, effects[None], drift[part, None], stretch[part, None]))
 
     def scores(factor: Factor | None) -> Floats:
         clusters = require_nested(problem, factor)

@@ -9,7 +9,7 @@ from leadlab.estimation.covariance import Step
 from leadlab.estimation.design.formula import INTERCEPT
 from leadlab.estimation.problem import Problem, Solution
 from leadlab.estimation.utility import FUTURE
-from leadlab.threads import spread
+from leadlab.threads import by_rows
 
 _BY_AGE = "beliefs(future competition by age)"
 
@@ -29,8 +29,7 @@ def belief_columns(market: Market) -> tuple[str, ...]:
 
 
 def fill_belief_columns(problem: Problem, market: Market, source: Ints) -> None:
-    def fill(first: int) -> None:
-        rows = slice(first, first + 8_192)  # stays in cache
+    def fill(rows: slice) -> None:
         x, regime = problem.x[rows], market.regime[source[rows]]
         future = x[:, problem.names.index(FUTURE)].copy()
         x[:, problem.names.index(_BY_AGE)] = future * market.age[source[rows]]
@@ -39,7 +38,7 @@ def fill_belief_columns(problem: Problem, market: Market, source: Ints) -> None:
             if r:
                 x[:, problem.names.index(_dummy(r))] = regime == r
 
-    spread(fill, range(0, len(source), 8_192))
+    by_rows(fill, len(source), 8192)
 
 
 def belief_step(
@@ -52,14 +51,12 @@ def belief_step(
     """
     regimes = market.n_regimes
     unit = np.eye(2 + regimes)
-    regime = market.regime[source]
-    sales = np.maximum(np.bincount(regime, problem.purchases, regimes), 1.0)
+    regime, bought = market.regime[source[problem.starts[:-1]]], problem.choice[problem.choice >= 0]
+    sales = np.maximum(np.bincount(market.regime[source[bought]], minlength=regimes), 1.0)
     inside: Floats = np.add.reduceat(solution.fitted, problem.starts[:-1])
     covariance = np.zeros_like(unit)
     covariance[:2, :2] = beliefs.curve_covariance
-    covariance[2:, 2:] = np.diag(
-        np.bincount(regime[problem.starts[:-1]], inside * (1 - inside), regimes) / sales**2
-    )
+    covariance[2:, 2:] = np.diag(np.bincount(regime, inside * (1 - inside), regimes) / sales**2)
     shifts = {_BY_AGE: weight * unit[1]} | {
         _future_in(r): weight * (unit[0] + unit[2 + r]) for r in range(regimes)
     }

@@ -8,6 +8,7 @@ import pandas as pd
 
 from leadlab.arrays import Bools
 from leadlab.data_schemas.market import Market
+from leadlab.data_schemas.ordering import factorized
 from leadlab.errors import IdentificationError, LeadlabError, unknown
 from leadlab.estimation.beliefs import fit_beliefs
 from leadlab.estimation.closing import fit_closing
@@ -31,7 +32,7 @@ from leadlab.estimation.pricing import fit_price_rule
 from leadlab.estimation.results.choice import ChoiceFit
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.tasks import Client, map_tasks
-from leadlab.threads import serial_blas
+from leadlab.threads import serial_blas, together
 
 _LEAST_PURCHASES = 20
 
@@ -111,31 +112,33 @@ def fit_arrays(
         )
     with serial_blas():
         thesis = settings.estimator == "thesis"
-        beliefs = fit_beliefs(market, thesis)
         history = find_history(market, settings.covariate_columns, settings.history)
-        price_rule = fit_price_rule(market, history, settings.price_rule)
+        beliefs, price_rule = together(
+            lambda: fit_beliefs(market, thesis), lambda: fit_price_rule(market, history, settings.price_rule)
+        )
         market, history = with_discount_flag(market, price_rule, history, settings)
         options, separated = options_of(market, settings)
-        views = view_frame(market, beliefs, settings, history)
-        choices = choices_of(market, thesis, history, options if training is None else options & training)
+        views, choices = together(
+            lambda: view_frame(market, beliefs, settings, history),
+            lambda: choices_of(market, thesis, history, options if training is None else options & training),
+        )
         terms = [OBSERVED, FUTURE, PRICE, *([f"({settings.covariates})"] if settings.covariates else [])]
         terms += [DISCOUNT] if DISCOUNT in views else []
-        terms += [WEEKDAY] if settings.weekdays and views[WEEKDAY].nunique() > 1 else []
+        terms += [WEEKDAY] if settings.weekdays and len(factorized(views[WEEKDAY])[1]) > 1 else []
         means, notes = pd.DataFrame(), market.notes + separated
         if settings.estimator == "integrated" and settings.lead_means:
             encoder = fit_encoder(" + ".join(terms), views, intercept=False)
             means, added = lead_means(
                 market, beliefs, price_rule, encoder, views, PRICE not in settings.endogenous
             )
-            views = views.assign(**{str(name): each.to_numpy()[market.lead] for name, each in means.items()})
             notes += added
         formula = "purchased ~ " + " + ".join([*terms, *means.columns, *[REPEAT] * choices.again])
-        model = MarketModel(market, settings, beliefs, price_rule, history, views, choices, formula)
+        model = MarketModel(market, settings, beliefs, price_rule, history, views, means, choices, formula)
         choice = model.fit()
         robustness = (
             model.with_thesis_instruments().fit().without_data() if settings.control_function else None
         )
-        params, covariance = model.reported(choice, means)
+        params, covariance = model.reported(choice)
     return MarketFit(
         params=params,
         covariance=covariance,

@@ -3,14 +3,15 @@
 The columns that the model adds, and the sets that agents chose from.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from leadlab.arrays import Bools, Ints
+from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import earlier_in_group, opens_group
+from leadlab.data_schemas.ordering import taken, taken_rows
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.design.columns import first_few, holds_numbers
@@ -48,16 +49,15 @@ def view_frame(market: Market, beliefs: Beliefs, settings: MarketSettings, histo
     frame = market.rows[list(dict.fromkeys(["agent_id", "lead_id", PRICE, OBSERVED, *logged]))].copy(
         deep=False
     )
-    frame[FUTURE] = beliefs.future_competition(market.age, market.regime)
+    frame = with_columns(frame, {FUTURE: beliefs.future_competition(market.age, market.regime)})
     used = settings.columns
     if WEEKDAY not in frame and (settings.weekdays or WEEKDAY in used):
         frame[WEEKDAY] = _weekdays(market)
     for name, values in (("age", market.age), ("regime", market.regime)):
         if name in used and name not in frame:
             frame[name] = values
-    for name, unsold in unsold_levels(
-        market, settings
-    ).items():  # their rows are left out, so any level will do
+    # The rows of unsold levels are left out, so any level will do.
+    for name, unsold in unsold_levels(market, settings).items():
         column = frame[name].mask(unsold, frame[name].iloc[int(np.argmax(market.purchased))])
         frame[name] = column.astype("category").cat.remove_unused_categories()
     for rule in history:
@@ -96,8 +96,10 @@ def unsold_levels(market: Market, settings: MarketSettings) -> dict[str, Bools]:
             and not holds_numbers(column := market.rows[name])
             and column.dtype.kind not in "mM"
         ):
-            unsold = ~column.isin(column[market.purchased].unique()).to_numpy()
-            found |= {name: unsold} if unsold.any() else {}
+            sold = column.take(np.flatnonzero(market.purchased)).unique()
+            if column.dtype != "category" or len(sold) < len(column.cat.categories):
+                unsold = ~column.isin(sold).to_numpy()
+                found |= {name: unsold} if unsold.any() else {}
     return found
 
 
@@ -116,15 +118,16 @@ def options_of(market: Market, settings: MarketSettings) -> tuple[Bools, tuple[s
 
 def _weekdays(market: Market) -> "pd.Categorical[str]":
     """A day with no purchase would have an effect of minus infinity, so it joins the reference day."""
-    day = (market.day + 3) % 7
-    sold = np.bincount(day, market.purchased, 7) > 0
+    first = int(market.day.min())
+    weekday = (np.arange(first, market.day.max() + 1) + 3) % 7
+    sold = np.bincount(weekday[market.day[market.purchased] - first], minlength=7) > 0
     codes = np.where(sold, np.cumsum(sold) - 1, 0).astype(np.int8)
-    return pd.Categorical.from_codes(codes[day], pd.Index(_DAYS)[sold])
+    return pd.Categorical.from_codes(taken(codes[weekday], market.day - first), pd.Index(_DAYS)[sold])
 
 
 def _up_to_purchase(market: Market) -> Ints:
     """Each row, or its set's first purchase if that came before: an agent's state after it would leak it."""
-    after = earlier_in_group(market.purchased, opens_group(market.set_of_row)) > 0
+    after = market.purchases_before() > 0
     return np.maximum.accumulate(np.where(after, 0, np.arange(market.n_rows)))
 
 
@@ -140,9 +143,21 @@ class Choices:
 
     def frame(self, views: pd.DataFrame) -> pd.DataFrame:
         whole = len(self.source) == self.first_round == len(views)
-        frame = views if whole else views.take(self.source).reset_index(drop=True)
-        repeat = (np.arange(len(frame)) >= self.first_round) & self.again
-        return frame.assign(choice_set=self.sets, purchased=self.chosen, **{REPEAT: repeat.astype(np.int8)})
+        repeat = np.zeros(len(self.source), np.int8)
+        repeat[self.first_round :] = self.again
+        return with_columns(
+            views if whole else taken_rows(views, self.source),
+            {"choice_set": self.sets, "purchased": self.chosen, REPEAT: repeat},
+        )
+
+
+def with_columns(frame: pd.DataFrame, columns: Mapping[str, Floats | Ints]) -> pd.DataFrame:
+    """`assign`, which would copy each array."""
+    return frame.assign(**{name: pd.Series(each, frame.index, copy=False) for name, each in columns.items()})
+
+
+def with_lead_means(frame: pd.DataFrame, means: pd.DataFrame, lead: Ints) -> pd.DataFrame:
+    return with_columns(frame, {str(name): taken(each.to_numpy(), lead) for name, each in means.items()})
 
 
 def choices_of(market: Market, thesis: bool, history: History, used: Bools) -> Choices:
@@ -151,9 +166,13 @@ def choices_of(market: Market, thesis: bool, history: History, used: Bools) -> C
     By default a buyer chooses again among the remaining leads, until the outside option. If nobody ever buys
     twice, there is one round. The thesis repeats the whole set once for each purchase.
     """
-    rank = earlier_in_group(market.purchased, opens_group(market.set_of_row))
     bought = np.bincount(market.set_of_row[market.purchased & used], minlength=market.n_sets)
-    rounds = np.maximum(bought, 1) if thesis or bought.max() < 2 else bought + 1
+    if bought.max() < 2:
+        rows = np.flatnonzero(used).astype(np.int32)
+        chosen = market.purchased[used].view(np.int8)
+        return Choices(rows, market.set_of_row[used], chosen, len(rows), again=False)
+    rank = market.purchases_before()
+    rounds = np.maximum(bought, 1) if thesis else bought + 1
     budget = market.budget if any(rule.column == BUDGET for rule in history) and not thesis else None
     spent = np.zeros(market.n_sets)
     rows, parts = np.flatnonzero(used).astype(np.int32), []
@@ -168,4 +187,4 @@ def choices_of(market: Market, thesis: bool, history: History, used: Bools) -> C
         spent[sets[chosen]] += market.price[rows[chosen]]
         rows = rows[(rounds[sets] > turn + 1) & (thesis | ~chosen)]
     source, sets, chosen = map(np.concatenate, zip(*parts, strict=True))
-    return Choices(source, sets, chosen, len(parts[0][0]), len(parts) > 1 and not thesis)
+    return Choices(source, sets, chosen, len(parts[0][0]), again=not thesis)

@@ -5,7 +5,9 @@ import pandas as pd
 
 from leadlab.arrays import Bools, Ints
 from leadlab.data_schemas.market import Market
+from leadlab.data_schemas.ordering import taken
 from leadlab.estimation.problem import Factor
+from leadlab.threads import by_rows
 
 MIN_VISITS = 20
 _MIN_VIEWS = {"plumb": 40, "babysit": 30}  # by the start of the market's name; 50 for any other
@@ -26,18 +28,18 @@ def thesis_groups(market: Market, min_views: int | None = None) -> tuple[Factor,
 
 
 def _grouped(market: Market, kind: str, codes: Ints, enough: Bools) -> Factor:
-    bought = np.bincount(codes, market.purchased, len(enough)) > 0
+    bought = np.bincount(codes[market.purchased], minlength=len(enough)) > 0
     keys, group = np.unique(
         np.where(bought, np.where(enough, np.arange(len(enough)), -1), -2), return_inverse=True
     )
     ids = id_levels(market, f"{kind}_id", codes)
     shared = {-2: "never sold" if kind == "lead" else "never bought", -1: "other"}
     labels = [shared[key] for key in keys[keys < 0]] + [f"{kind} {each}" for each in ids[keys[keys >= 0]]]
-    return Factor(f"{kind}_group", group.astype(np.int32)[codes], pd.Index(labels))
+    return Factor(f"{kind}_group", taken(group.astype(np.int32), codes), pd.Index(labels))
 
 
 def id_levels(market: Market, column: str, codes: Ints) -> pd.Index:
     """The id behind each code."""
-    row = np.empty(codes.max() + 1, np.int64)
-    row[codes] = np.arange(len(codes))
+    row = np.empty(codes.max() + 1, np.int32)
+    by_rows(lambda part: row.put(codes[part], np.arange(part.start, part.stop, dtype=np.int32)), len(codes))
     return pd.Index(market.rows[column].take(row).to_numpy())

@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from leadlab.arrays import Bools, Floats
+from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
+from leadlab.data_schemas.ordering import taken
 from leadlab.errors import IdentificationError
 from leadlab.estimation.beliefs import Beliefs
-from leadlab.estimation.choice import choose_errors, collect_fit, first_stage
+from leadlab.estimation.choice import FittedRows, choose_errors, collect_fit, first_stage
 from leadlab.estimation.control_function.controls import Controls
 from leadlab.estimation.covariance import Errors
 from leadlab.estimation.design.building import Design, Specification, build_design
@@ -19,7 +20,7 @@ from leadlab.estimation.history import History
 from leadlab.estimation.identification import check_identified, explain_failure
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.marketplace.belief_errors import belief_columns, belief_step, fill_belief_columns
-from leadlab.estimation.marketplace.frame import REPEAT, Choices
+from leadlab.estimation.marketplace.frame import REPEAT, Choices, with_columns, with_lead_means
 from leadlab.estimation.marketplace.groups import id_levels
 from leadlab.estimation.marketplace.quality import explained_covariance
 from leadlab.estimation.marketplace.result import SHOCK
@@ -35,6 +36,7 @@ from leadlab.estimation.results.spreads import natural_terms
 from leadlab.estimation.shock import solve_with_shock
 from leadlab.estimation.solve import check_errors_available, solve
 from leadlab.estimation.utility import FUTURE, OBSERVED
+from leadlab.threads import by_rows, spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +47,21 @@ class MarketModel:
     price_rule: PriceRule
     history: History
     views: pd.DataFrame
+    means: pd.DataFrame  # by lead
     choices: Choices
     formula: str
     instruments: dict[str, Floats] = field(default_factory=dict)  # columns beyond those of `views`
 
     def frame(self) -> pd.DataFrame:
         """Built on demand, so that it takes no memory while the solver runs."""
-        return self.choices.frame(self.views).assign(**self.instruments)
+        lead = taken(self.market.lead, self.choices.source)
+        return with_columns(
+            with_lead_means(self.choices.frame(self.views), self.means, lead), self.instruments
+        )
+
+    def rows(self, rows: Ints) -> pd.DataFrame:
+        """The model's columns on these rows of the market."""
+        return with_lead_means(self.views.take(rows), self.means, self.market.lead[rows])
 
     def with_thesis_instruments(self) -> "MarketModel":
         """The count, instrumented by the regime, the remaining life and their product."""
@@ -68,6 +78,11 @@ class MarketModel:
         return replace(self, settings=settings, instruments=columns)
 
     def fit(self) -> ChoiceFit:
+        fit, rows = self._estimate()  # the design is freed here, before the frame takes its place
+        fit = rows.attach(fit, self.frame())
+        return self._for_few_leads(fit) if self.settings.estimator == "integrated" else fit
+
+    def _estimate(self) -> tuple[ChoiceFit, FittedRows]:
         spec, options = self.settings.specification(self.formula), MixedOptions(seed=self.settings.seed)
         if OBSERVED in spec.endogenous:  # a lead's views share one history
             spec = replace(spec, first_stage_cluster=("lead_id",))
@@ -78,11 +93,8 @@ class MarketModel:
         )
         weight = values[terms.index(FUTURE)]
         steps = [belief_step(problem, solution, self.market, self.choices.source, self.beliefs, weight)]
-        fit = collect_fit(
-            design, solution, spec, options, errors, steps=steps, controls=controls, instruments=instruments,
-            frame=self.frame(),
-        )  # fmt: skip
-        return self._for_few_leads(fit) if self.settings.estimator == "integrated" else fit
+        fit = collect_fit(design, solution, spec, options, errors, steps, controls, instruments)
+        return fit, FittedRows.of(design, controls)
 
     def _for_few_leads(self, fit: ChoiceFit) -> ChoiceFit:
         """The usual degrees-of-freedom factor, with the sold leads as the sample: the others say little."""
@@ -125,11 +137,11 @@ class MarketModel:
         def own(factor: Factor) -> Factor:
             if factor.name in ("lead_id", "agent_id"):
                 codes = market.lead if factor.name == "lead_id" else market.agent
-                return Factor(factor.name, codes[source], id_levels(market, factor.name, codes))
+                return Factor(factor.name, taken(codes, source), id_levels(market, factor.name, codes))
             column = self.views[factor.name].cat
-            return Factor(factor.name, column.codes.to_numpy(np.int32)[source], column.categories)
+            return Factor(factor.name, taken(column.codes.to_numpy(np.int32), source), column.categories)
 
-        blocks = tuple(replace(block, groups=own(block.groups)) for block in design.problem.blocks)
+        blocks = tuple(spread(lambda block: replace(block, groups=own(block.groups)), design.problem.blocks))
         problem = replace(design.problem, blocks=blocks, absorbed=tuple(map(own, design.problem.absorbed)))
         return replace(design, problem=problem)
 
@@ -157,34 +169,39 @@ class MarketModel:
         )
         rules = (self.price_rule, self.history)
         return Gaps(
-            market, self.beliefs, encoder, self.views, *rules, self.lead_level(encoder), typical
+            market, self.beliefs, encoder, self.rows, *rules, self.lead_level(encoder), typical
         ).trials()
 
     def lead_level(self, encoder: Encoder) -> Bools:
         """Design columns whose data never change within a lead."""
-        first = self.market.first_row[self.market.lead]
+        first, lead = self.market.first_row, self.market.lead
 
         def constant(name: str) -> bool:
             column = self.views[name]
-            values = (
-                column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
-            ).to_numpy()
-            return bool((values[first[:1000]] == values[:1000]).all() and (values[first] == values).all())
+            values = (column.cat.codes if column.dtype == "category" else column).to_numpy()
+            own = values[first]
 
-        steady = {name for name in encoder.columns if name != REPEAT and constant(name)}
+            def same(rows: slice) -> bool:
+                return bool((own.take(lead[rows]) == values[rows]).all())
+
+            return same(slice(1000)) and all(by_rows(same, len(lead)))
+
+        steady = {
+            name for name in encoder.columns if name in self.means or (name != REPEAT and constant(name))
+        }
         return np.array([set(columns) <= steady for columns in encoder.uses.values()])
 
-    def reported(self, choice: ChoiceFit, means: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
+    def reported(self, choice: ChoiceFit) -> tuple[pd.Series, pd.DataFrame]:
         """The engine's terms, with the spread of leads raised by the part that the Mundlak terms explain."""
-        if not len(means.columns):
+        if not len((means := self.means).columns):
             return choice.params, choice.covariance
         encoder, terms = choice.encoder, list(choice.params.index)
         others = self.lead_level(encoder) & ~np.isin(encoder.names, means.columns)
-        leads = encoder.transform(self.views.take(self.market.first_row))
+        leads = encoder.transform(self.rows(self.market.first_row))
         explained, values = explained_covariance(means, leads[:, others]), choice.params.to_numpy(copy=True)
-        slopes, spread = [terms.index(name) for name in means.columns], terms.index("sd(lead_id)")
-        total = np.sqrt(values[spread] ** 2 + values[slopes] @ explained @ values[slopes])
+        slopes, sd = [terms.index(name) for name in means.columns], terms.index("sd(lead_id)")
+        total = np.sqrt(values[sd] ** 2 + values[slopes] @ explained @ values[slopes])
         jacobian = np.eye(len(terms))
-        jacobian[spread, [spread, *slopes]] = np.r_[values[spread], explained @ values[slopes]] / total
-        values[spread] = total
+        jacobian[sd, [sd, *slopes]] = np.r_[values[sd], explained @ values[slopes]] / total
+        values[sd] = total
         return labelled(terms, values, jacobian @ np.nan_to_num(choice.covariance.to_numpy()) @ jacobian.T)

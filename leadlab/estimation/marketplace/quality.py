@@ -65,7 +65,7 @@ def _residuals(x: Floats, y: Floats) -> Floats:
 
 def _list_price(market: Market, rule: PriceRule) -> Floats:
     """At the first view, net of the regime's level and scale, so either kind of price shift drops out."""
-    price = pd.Series(rule.list_prices(market)[market.first_row])
+    price = pd.Series(rule.list_prices(market, market.first_row))
     by_regime = price.groupby(market.regime[market.first_row])
     centred = price - by_regime.transform("mean")
     spread = by_regime.transform("std").where(by_regime.transform("size") >= _LEAST_LEADS, centred.std())

@@ -14,7 +14,13 @@ from leadlab.errors import InputError, unknown
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.closing import Closing
 from leadlab.estimation.history import History
-from leadlab.estimation.marketplace.frame import REPEAT, options_of, unsold_levels, view_frame
+from leadlab.estimation.marketplace.frame import (
+    REPEAT,
+    options_of,
+    unsold_levels,
+    view_frame,
+    with_lead_means,
+)
 from leadlab.estimation.marketplace.settings import MarketSettings
 from leadlab.estimation.mixed.tastes import fixed_part, tastes_of
 from leadlab.estimation.pricing import PriceRule
@@ -67,9 +73,7 @@ class MarketFit(Estimates):
     def views(self) -> pd.DataFrame:
         """The model's columns on every row of the market."""
         frame = view_frame(self.market, self.beliefs, self.settings, self.history)
-        return frame.assign(
-            **{str(name): each.to_numpy()[self.market.lead] for name, each in self.lead_means.items()}
-        )
+        return with_lead_means(frame, self.lead_means, self.market.lead)
 
     def utility(
         self,

@@ -5,6 +5,7 @@ dislike of competition. So each gap before a view becomes a run of one-row choic
 share the lead's effect. They are added for the solver and removed from its answer.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import linalg
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import opens_group, order_by, packed
+from leadlab.data_schemas.ordering import opens_group, packed
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.design.formula import INTERCEPT, Encoder
 from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
@@ -44,7 +45,7 @@ class Gaps:
     market: Market
     beliefs: Beliefs
     encoder: Encoder
-    views: pd.DataFrame
+    views: Callable[[Ints], pd.DataFrame]  # the model's columns on some rows
     price_rule: PriceRule
     history: History
     lead_level: Bools  # the encoder's columns that are constant within leads
@@ -55,7 +56,7 @@ class Gaps:
         market = self.market
         if not market.unseen.any():
             return None, None
-        order = market.by_time[order_by(market.lead[market.by_time])]
+        order = market.by_lead
         opens = opens_group(market.lead[order])
         sales = np.where(opens, market.unseen[order], np.diff(market.unseen[order], prepend=0))
         began = np.where(opens, 0.0, np.roll(market.age[order], 1))
@@ -70,12 +71,12 @@ class Gaps:
     def _encoded(self, rows: Ints, count: Ints, age: Floats, future: Floats) -> tuple[Floats, Bools]:
         """A typical agent's view of each row's lead at this count and age, and the columns that vary."""
         market, rule = self.market, self.price_rule
-        price = rule.prices(rule.list_prices(market)[rows], market.regime[rows], count, age, market.lifetime)
+        price = rule.prices(rule.list_prices(market, rows), market.regime[rows], count, age, market.lifetime)
         moved = {OBSERVED: count, FUTURE: future, PRICE: price}
         for flag in self.history:
             if isinstance(flag, UnsoldFlag):
                 moved[flag.column] = late_and_unsold(count, age, market.lifetime, flag.hours).astype(np.int8)
-        x = self.encoder.transform(self.views.take(rows).assign(**moved))
+        x = self.encoder.transform(self.views(rows).assign(**moved))
         used = self.lead_level | [set(columns) <= set(moved) for columns in self.encoder.uses.values()]
         return np.where(used, x, self.typical), used
 

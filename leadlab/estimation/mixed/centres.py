@@ -7,8 +7,8 @@ import numpy as np
 
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import kernel
+from leadlab.estimation.lanes import WIDTH, fill, load, log, scratch, store
 from leadlab.estimation.mixed.kernels import at_one_point
-from leadlab.estimation.mixed.lanes import WIDTH, fill, load, log, scratch, store
 from leadlab.estimation.mixed.persons import Persons
 from leadlab.threads import spread
 

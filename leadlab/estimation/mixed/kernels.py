@@ -4,7 +4,7 @@ import numpy as np
 
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import kernel
-from leadlab.estimation.mixed.lanes import (
+from leadlab.estimation.lanes import (
     WIDTH,
     exp,
     fill,

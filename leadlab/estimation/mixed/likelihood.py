@@ -8,9 +8,9 @@ import numpy as np
 
 from leadlab.arrays import Floats
 from leadlab.compiled import kernel
+from leadlab.estimation.lanes import padded
 from leadlab.estimation.mixed.centres import Centres, find_centres
 from leadlab.estimation.mixed.kernels import integrate
-from leadlab.estimation.mixed.lanes import padded
 from leadlab.estimation.mixed.persons import Persons
 from leadlab.estimation.mixed.rules import Rule
 from leadlab.estimation.problem import GroupValues

@@ -15,8 +15,8 @@ from scipy.special import ndtri
 
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import kernel
+from leadlab.estimation.lanes import WIDTH, exp, fill, load, log, maximum, padded, store
 from leadlab.estimation.mixed import rules
-from leadlab.estimation.mixed.lanes import WIDTH, exp, fill, load, log, maximum, padded, store
 from leadlab.estimation.mixed.tastes import Tastes, fixed_part, tastes_of
 from leadlab.estimation.problem import GroupValues, Problem
 from leadlab.threads import spread

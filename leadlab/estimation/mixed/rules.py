@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri, roots_hermitenorm
 
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import inlined, kernel
-from leadlab.estimation.mixed.lanes import padded
+from leadlab.estimation.lanes import padded
 
 _DISCARDED = 100  # leading Halton points, as in mlogit and xlogit
 _OCTAVES, _CELL_BITS = 40, 10

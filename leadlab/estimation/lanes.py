@@ -1,7 +1,8 @@
-"""A numba type that holds WIDTH floats and takes + - * /, so that a kernel works on that many draws at once.
+"""A numba type that holds WIDTH floats and takes + - * /, so that a kernel works on that many at once.
 
 numba does not vectorise `exp`, and its loops keep sums in memory. Lanes stay in vector registers on any
 processor. Arrays of lanes are C-contiguous float64, and slot i is elements i * WIDTH to (i + 1) * WIDTH.
+`read` and `write` reach any stretch of a C-contiguous array of either precision, such as a row of a matrix.
 Everything here can be called from kernels only.
 """
 
@@ -104,6 +105,92 @@ def _store(typing: Any, array: Any, slot: Any, value: Any) -> Any:
     return (types.none(array, slot, value), lower) if _holds_lanes(array) else None
 
 
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any]:
+    """A pointer to the array's element at a flat position, and how many elements are left from there."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    at = context.cast(builder, args[1], signature.args[1], types.intp)
+    return builder.gep(array.data, [at]), builder.sub(array.nitems, at)
+
+
+def _leading(builder: Any, count: Any) -> Any:
+    """A mask of the first `count` lanes."""
+    first = builder.insert_element(_BITS(None), count, ir.IntType(32)(0))
+    counts = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+    return builder.icmp_signed("<", _BITS(list(range(WIDTH))), counts)
+
+
+def _copy_stretch(context: Any, builder: Any, signature: Any, args: Any, value: Any = None) -> Any:
+    """Load lanes from the array, or store `value` there.
+
+    Masks guard the array's end alone, because some processors are slow with them.
+    """
+    element, left = _element(context, builder, signature, args)
+    bits = signature.args[0].dtype.bitwidth
+    kind = ir.VectorType(context.get_data_type(signature.args[0].dtype), WIDTH)
+    pointer, align = builder.bitcast(element, kind.as_pointer()), cgutils.int32_t(bits // 8)
+    loaded = cgutils.alloca_once(builder, kind)
+    if value is not None and bits == 32:
+        value = builder.fptrunc(value, kind)
+
+    def masked(name: str, result: Any, *operands: Any) -> Any:
+        shape = ir.FunctionType(result, [each.type for each in operands])
+        function = cgutils.get_or_insert_function(
+            builder.module, shape, f"llvm.masked.{name}.v{WIDTH}f{bits}.p0"
+        )
+        return builder.call(function, operands)
+
+    with builder.if_else(builder.icmp_signed(">=", left, left.type(WIDTH)), likely=True) as (fits, overhangs):
+        with fits:
+            if value is None:
+                builder.store(builder.load(pointer, align=bits // 8), loaded)
+            else:
+                builder.store(value, pointer, bits // 8)
+        with overhangs:
+            if value is None:
+                builder.store(
+                    masked("load", kind, pointer, align, _leading(builder, left), kind(None)), loaded
+                )
+            else:
+                masked("store", ir.VoidType(), value, pointer, align, _leading(builder, left))
+    if value is not None:
+        return context.get_dummy_value()
+    return builder.load(loaded) if bits == 64 else builder.fpext(builder.load(loaded), _FLOATS)
+
+
+def _read(typing: Any, array: Any, at: Any, count: Any) -> Any:
+    """`count` elements from flat position `at`, and zeros in the other lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wanted = _leading(builder, context.cast(builder, args[2], count, types.int64))
+        return builder.select(wanted, _copy_stretch(context, builder, signature, args), _all(0.0))
+
+    return (_LANES(array, at, count), lower) if array.layout == "C" else None
+
+
+def _write(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """Every lane that the array has room for, from flat position `at`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _copy_stretch(context, builder, signature, args, args[2])
+
+    return (types.none(array, at, _LANES), lower) if array.layout == "C" else None
+
+
+def _prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start fetching the lanes at flat position `at` from memory."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.bitcast(_element(context, builder, signature, args)[0], cgutils.voidptr_t)
+        options = [cgutils.int32_t(each) for each in (0, 3, 1)]  # to read, into every cache, as data
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for byte in range(0, WIDTH * array.dtype.bitwidth // 8 + 1, 64):
+            builder.call(function, [builder.gep(pointer, [cgutils.intp_t(byte)]), *options])
+        return context.get_dummy_value()
+
+    return types.none(array, at), lower
+
+
 def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
@@ -165,6 +252,9 @@ def _log(builder: Any, x: Any) -> Any:
 
 load = intrinsic(_load)
 store = intrinsic(_store)
+read = intrinsic(_read)
+write = intrinsic(_write)
+prefetch = intrinsic(_prefetch)
 maximum = intrinsic(_maximum)
 fill = _unary(_LANES, lambda builder, x: x)
 exp = _unary(_LANES, _exp)
