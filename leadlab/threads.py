@@ -73,7 +73,7 @@ def together(*calls: Callable[[], Any]) -> list[Any]:
     return spread(lambda call: call(), calls)
 
 
-def by_rows(work: Callable[[slice], Result], rows: int, size: int = 40_000) -> list[Result]:
+def by_rows(work: Callable[[slice], Result], rows: int, size: int = 80_000) -> list[Result]:
     """`work` on consecutive slices. Their temporaries stay in cache, and need no fresh memory."""
     return spread(work, (slice(first, min(first + size, rows)) for first in range(0, rows, size)))
 

@@ -44,12 +44,13 @@ def build_market(
     del leads, agents
     order, starts = _sets_by_last_view(agent, day[kept], when[kept], lead)
     source = order if isinstance(kept, slice) else taken(kept, order)
-    lead, agent, rows = taken(lead, order), taken(agent, order), taken_rows(frame, source)
-    day, owned, earlier_row = (taken(each, source) for each in (day, owned, previous))
+    columns = ((lead, order), (agent, order), (day, source), (owned, source), (previous, source))
+    lead, agent, day, owned, earlier_row = spread(lambda each: taken(*each), columns)
+    rows = taken_rows(frame, source)
     if len(again := np.flatnonzero(earlier_row >= 0)):
         previous[source] = np.arange(len(source))
         earlier_row[again] = previous[earlier_row[again]]
-    del order, source, previous
+    del columns, order, source, previous
     when, purchased = instants(rows["viewed_at"]), rows["purchased"].to_numpy(bool)
     rows = without_unused_levels(rows)
     if "observed_competition" in rows:
@@ -186,15 +187,15 @@ def _sets_by_last_view(agent: Ints, day: Ints, when: Ints, lead: Ints) -> tuple[
 def _unseen(count: Ints, lead: Ints, when: Ints, purchased: Bools) -> Ints:
     """The most by which a lead's count has exceeded the logged purchases that could be in it."""
     order = order_by(lead, when)
-    count, lead, purchased = (taken(each, order) for each in (count, lead, purchased))
+    count, lead, purchased = spread(lambda each: taken(each, order), (count, lead, purchased))
     earlier = earlier_in_group(purchased, opens_group(lead))
     if (count <= earlier).all():
         return np.zeros(len(order), np.int32)
     opens = opens_group(lead, taken(when, order))
-    moment, last_of_moment = np.cumsum(opens, dtype=np.int32) - 1, np.roll(opens, -1)
-    logged = (earlier + purchased)[last_of_moment][moment] - purchased
-    unseen = running_maximum(np.maximum(count - logged, 0), lead)[last_of_moment][moment]
-    return placed(unseen.astype(np.int32), order)
+    last = np.flatnonzero(np.roll(opens, -1))  # views at one instant have no order
+    last = np.repeat(last, np.diff(last, prepend=-1))
+    logged = taken(earlier + purchased, last) - purchased
+    return placed(taken(running_maximum(np.maximum(count - logged, 0), lead).astype(np.int32), last), order)
 
 
 def _notes(views: int, rows: int, owned: int, too_dear: int) -> tuple[str, ...]:

@@ -26,28 +26,25 @@ def codes_of(values: pd.Series) -> Ints:
 
 def factorized(values: pd.Series) -> tuple[Ints, pd.Index]:
     """Codes, which are -1 where a value is missing, and the distinct values, in no stated order."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        raw, levels = values.cat.codes.to_numpy(), values.cat.categories
-        least, span = -1, len(levels) + 1
-    elif isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
-        raw, levels = values.to_numpy(), None
-        least, span = int(raw.min()), int(raw.max()) - int(raw.min()) + 1
-    else:
-        span = 0
-    if not 0 < span <= 2 * len(values):
-        codes, distinct = values.factorize()
-        return codes.astype(np.int32), pd.Index(distinct)
-    # Small integers index a table, which is several times faster than hashing them.
-    present, codes = np.zeros(span, bool), np.empty(len(raw), np.int32)
-    by_rows(lambda part: present.put(np.subtract(raw[part], least, dtype=np.intp), True), len(raw))
-    present[0] = levels is None
-    table, found = np.cumsum(present, dtype=np.int32) - 1, np.flatnonzero(present) + least
-    by_rows(
-        lambda part: np.copyto(codes[part], table[np.subtract(raw[part], least, dtype=np.intp)]), len(raw)
-    )
-    if levels is None:
-        return codes, pd.Index(found.astype(raw.dtype))
-    return codes, pd.CategoricalIndex(pd.Categorical.from_codes(found, levels, values.cat.ordered))
+    if isinstance(labels := values.array, pd.Categorical):
+        codes, used = labels.codes.astype(np.int32), np.arange(len(labels.categories))
+        if not np.isin(used, codes[:5_000]).all():  # the first rows usually show every label
+            used = np.flatnonzero(np.bincount(codes + 1)[1:])
+            table = np.full(len(labels.categories) + 1, -1, np.int32)
+            table[used] = np.arange(len(used))
+            codes = taken(table, codes)
+        return codes, pd.CategoricalIndex(pd.Categorical.from_codes(used, dtype=labels.dtype))
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(raw := values.to_numpy()):
+        least = int(raw.min())
+        if (span := int(raw.max()) - least + 1) <= 2 * len(raw):
+            # Close integers index a table, which is several times faster than hashing them.
+            present, codes = np.zeros(span, bool), np.empty(len(raw), np.int32)
+            by_rows(lambda part: present.__setitem__(raw[part].astype(np.intp) - least, True), len(raw))
+            table = np.cumsum(present, dtype=np.int32) - 1
+            by_rows(lambda part: np.copyto(codes[part], table[raw[part].astype(np.intp) - least]), len(raw))
+            return codes, pd.Index((np.flatnonzero(present) + least).astype(raw.dtype))
+    found, distinct = values.factorize()
+    return found.astype(np.int32), pd.Index(distinct)
 
 
 def opens_group(*sorted_keys: Ints | Bools) -> Bools:
@@ -61,23 +58,22 @@ def opens_group(*sorted_keys: Ints | Bools) -> Bools:
 
 def taken(values: NDArray[Any], rows: Ints) -> NDArray[Any]:
     """values[rows], on several threads."""
-    out = np.empty(len(rows), values.dtype)
-    by_rows(lambda part: np.copyto(out[part], values.take(rows[part])), len(rows))
+    out = np.empty((len(rows), *values.shape[1:]), values.dtype)
+    by_rows(lambda part: np.copyto(out[part], values.take(rows[part], axis=0)), len(rows))
     return out
 
 
 def taken_rows(frame: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     """These rows of a frame, numbered from zero."""
 
-    def take(column: pd.Series) -> Any:
-        return (
-            taken(column.to_numpy(), rows) if isinstance(column.dtype, np.dtype) else column.array.take(rows)
-        )
+    def take(column: pd.Series) -> pd.Series:
+        plain = isinstance(column.dtype, np.dtype)
+        values = taken(column.to_numpy(), rows) if plain else column.array.take(rows)
+        return pd.Series(values, index, column.dtype, copy=False)
 
-    columns = {
-        name: pd.Series(take(column), dtype=column.dtype, copy=False) for name, column in frame.items()
-    }
-    return pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False)
+    index = pd.RangeIndex(len(rows))
+    columns = spread(take, [column for _, column in frame.items()])
+    return pd.DataFrame(dict(zip(frame.columns, columns, strict=True)), index, copy=False)
 
 
 def placed(values: NDArray[Any], order: Ints) -> NDArray[Any]:
@@ -200,7 +196,9 @@ def earlier_in_group(flags: Bools, opens: Bools) -> Ints:
 def running_maximum(values: Ints, group: Ints) -> Ints:
     """Of non-negative values, within groups numbered in ascending order."""
     floor = group.astype(np.int64) * (int(values.max(initial=0)) + 1)
-    return np.asarray(np.maximum.accumulate(values + floor) - floor)
+    raised = values + floor
+    np.maximum.accumulate(raised, out=raised)
+    return np.asarray(np.subtract(raised, floor, out=raised))
 
 
 def events_before(group: Ints, when: Ints, event_group: Ints, event_when: Ints) -> Ints:

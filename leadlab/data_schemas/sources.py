@@ -143,7 +143,12 @@ def _from_arrow(table: pa.Table) -> pd.DataFrame:
             )
     # Integers with blanks would become floats, and long ids would lose digits.
     types = {pa.int64(): pd.Int64Dtype()} if any(column.null_count for column in table.columns) else {}
-    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, date_as_object=False, types_mapper=types.get, memory_pool=pa.system_memory_pool())
+    frame: pd.DataFrame = table.to_pandas(
+        ignore_metadata=True,
+        date_as_object=False,
+        types_mapper=types.get,
+        memory_pool=pa.system_memory_pool(),
+    )
     return frame
 
 

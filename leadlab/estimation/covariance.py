@@ -19,6 +19,7 @@ from leadlab.estimation.design.columns import crossed, set_factor
 from leadlab.estimation.design.specification import CovarianceKind
 from leadlab.estimation.problem import Factor, Problem, Solution
 from leadlab.estimation.results.spreads import theta_names
+from leadlab.estimation.spectrum import Spectrum
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,23 +89,22 @@ def clustered_square(
 
 def semidefinite(matrix: Floats, scale: Floats) -> Floats:
     """Multiway sums can have negative directions. They are set to zero, in units of `scale`."""
-    units = np.outer(scale, scale)
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / units)
-    return (matrix + matrix.T) / 2 if values[0] >= 0 else (vectors * values.clip(0)) @ vectors.T * units
+    symmetric = (matrix + matrix.T) / 2
+    spectrum = Spectrum.of(symmetric, scale)
+    root = spectrum.root(spectrum.values.clip(0))
+    return symmetric if spectrum.values[0] >= 0 else root @ root.T
 
 
 def inverse_information(problem: Problem, solution: Solution, free: Ints) -> Floats:
     """A spread in which the likelihood is flat is treated as known, and gets a row of zeros."""
     active = np.arange(len(free))
     while True:
-        information = solution.information[np.ix_(free[active], free[active])]
-        scale = np.sqrt(np.maximum(np.abs(np.diag(information)), 1e-300))
-        values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
-        if values[0] > 1e-13:
+        spectrum = Spectrum.of(solution.information[np.ix_(free[active], free[active])])
+        if spectrum.values[0] > 1e-13:
             inverse = np.zeros((len(free), len(free)))
-            inverse[np.ix_(active, active)] = (vectors / values) @ vectors.T / np.outer(scale, scale)
+            inverse[np.ix_(active, active)] = spectrum.inverse()
             return inverse
-        part = np.abs(vectors[:, 0])
+        part = np.abs(spectrum.vectors[:, 0])
         spreads = part * (free[active] >= len(problem.names))
         if spreads.max() < 0.3 * part.max():
             labels = theta_names(problem.names, problem.blocks)

@@ -10,10 +10,12 @@ from scipy import linalg, sparse
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
+from leadlab.data_schemas.ordering import taken
 from leadlab.errors import ConvergenceError, IdentificationError
 from leadlab.estimation.cells import Cells
 from leadlab.estimation.curvature import Curvature
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
+from leadlab.estimation.spectrum import Spectrum
 from leadlab.threads import serial_blas, spread
 
 _MOST_STEPS = 200
@@ -66,7 +68,7 @@ class Ascent:
         ]
         self.kept = np.ones(len(whole.x), bool)
         for factor, sold in zip(whole.absorbed, self.sold, strict=True):
-            self.kept &= (sold > 0)[factor.codes]
+            self.kept &= sold.all() or taken(sold > 0, factor.codes)
         self.problem = whole if self.kept.all() else _keep_rows(whole, self.kept)
         self.cells = Cells.of(self.problem, [RandomBlock(factor) for factor in self.problem.absorbed])
         self.columns = len(whole.names)
@@ -126,7 +128,7 @@ class Ascent:
             self._require_rank(curvature, information)
         score = point.score + cell_score @ self.moves
         step = np.zeros(len(score))
-        step[self.free] = _solve(information[np.ix_(self.free, self.free)], score[self.free])
+        step[self.free] = Spectrum.of(information[np.ix_(self.free, self.free)]).uphill(score[self.free])
         # Effects that run off to infinity converge slowly, and their last digits do not matter to theta.
         squared = (step @ score + 1e-3 * cell_step @ cell_score) / self.problem.weights.mean()
         self.distance = float(np.sqrt(abs(squared)))
@@ -154,10 +156,10 @@ class Ascent:
         self.first_information = information[free]
         raw = curvature.gram(0 * self.moves, self.columns) if self.cells.size else information
         size = np.sqrt(np.maximum(np.diag(raw)[self.free], 1e-300))
-        values, vectors = linalg.eigh(self.first_information / np.outer(size, size))
-        if (values < 1e-10).any():
+        spectrum = Spectrum.of(self.first_information, size)
+        if (flat := spectrum.values < 1e-10).any():
             effects = " or absorbed by the fixed effects" if self.cells.size else ""
-            self._refuse(vectors[:, values < 1e-10], f"constant within sets, collinear{effects}")
+            self._refuse(spectrum.vectors[:, flat], f"constant within sets, collinear{effects}")
 
     def require_finite(self, information: Floats) -> None:
         """Along a separating direction the information dies away as the coefficients grow."""
@@ -258,25 +260,18 @@ def solve_logit(problem: Problem, tolerance: float = _TOLERANCE) -> Solution:
         return ascent.solution(*ascent.climb(ascent.start(), tolerance), "maximum likelihood")
 
 
-def _solve(matrix: Floats, vector: Floats) -> Floats:
-    """A Newton step that goes uphill whatever the units and the curvature's sign."""
-    size = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-300))
-    values, vectors = linalg.eigh(matrix / np.outer(size, size))
-    return np.asarray(vectors @ (vectors.T @ (vector / size) / np.maximum(np.abs(values), 1e-14)) / size)
-
-
 def _keep_rows(problem: Problem, kept: Bools) -> Problem:
-    position = np.concatenate([[0], np.cumsum(kept)])
-    starts = position[problem.starts]
+    rows = np.flatnonzero(kept)
+    starts = np.searchsorted(rows, problem.starts)
     left = np.diff(starts) > 0
-    choice = np.where(problem.choice >= 0, position[problem.choice], -1)
+    choice = np.where(problem.choice >= 0, np.searchsorted(rows, problem.choice), -1)
     return replace(
         problem,
-        x=problem.x.compress(kept, axis=0),
+        x=taken(problem.x, rows),
         starts=np.append(starts[:-1][left], starts[-1]),
         choice=choice[left],
         weights=problem.weights[left],
-        absorbed=tuple(replace(factor, codes=factor.codes[kept]) for factor in problem.absorbed),
+        absorbed=tuple(replace(factor, codes=taken(factor.codes, rows)) for factor in problem.absorbed),
         offset=None if problem.offset is None else problem.offset[kept],
         blocks=(),
     )

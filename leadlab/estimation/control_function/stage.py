@@ -11,6 +11,7 @@ from leadlab.estimation.covariance import clustered_square, group_sums, semidefi
 from leadlab.estimation.design.columns import nested
 from leadlab.estimation.identification import redundant_columns
 from leadlab.estimation.problem import Factor
+from leadlab.estimation.spectrum import Spectrum
 
 WEAK_F = 10.0
 
@@ -70,9 +71,7 @@ class Sample:
         return np.asarray(fit.params.to_numpy() / np.concatenate(scales[:2]))
 
     def bread(self, regressors: Floats) -> Floats:
-        gram = (regressors.T * self.weights) @ regressors
-        units = np.sqrt(np.outer(np.diag(gram), np.diag(gram)))
-        return np.asarray(np.linalg.inv(gram / units) / units)
+        return Spectrum.of((regressors.T * self.weights) @ regressors).inverse()
 
     def sandwich(self, regressors: Floats, residuals: Floats) -> tuple[Floats, Floats]:
         """The joint covariance of one regression per column of `residuals`, and each row's influence."""

@@ -8,6 +8,7 @@ from leadlab.data_schemas.market import Market
 from leadlab.estimation.marketplace import MarketFit
 from leadlab.estimation.plain_settings import number
 from leadlab.estimation.results.estimates import critical_value
+from leadlab.estimation.spectrum import Spectrum
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
 from leadlab.threads import serial_blas
 
@@ -51,11 +52,9 @@ def _directions(fit: MarketFit) -> Floats:
     slopes = [k for k, name in enumerate(choice.columns) if moving.intersection(uses.get(name, ()))]
     chosen = np.r_[slopes, len(choice.columns) : len(choice.theta)].astype(int)
     chosen = chosen[np.diag(choice.theta_covariance)[chosen] > 0]
-    scale = np.sqrt(np.diag(choice.theta_covariance)[chosen])
-    rows = choice.theta_covariance[chosen] / scale[:, None]
-    values, vectors = np.linalg.eigh(rows[:, chosen] / scale)
-    kept = values > 1e-10
-    return np.asarray((vectors[:, kept] / np.sqrt(values[kept])).T @ rows)
+    spectrum = Spectrum.of(choice.theta_covariance[np.ix_(chosen, chosen)])
+    kept, rows = spectrum.values > 1e-10, choice.theta_covariance[chosen] / spectrum.size[:, None]
+    return np.asarray((spectrum.vectors[:, kept] / np.sqrt(spectrum.values[kept])).T @ rows)
 
 
 def partial_effects(fit: MarketFit, price_change: float = 0.2, *, seed: int = 0) -> pd.DataFrame:

@@ -93,8 +93,8 @@ def _find_sets(frame: pd.DataFrame, situation: tuple[str, ...]) -> _Sets:
 
 
 def _choices(frame: pd.DataFrame, outcome: str, sets: _Sets, outside: bool) -> Ints:
-    chosen = outcomes(frame, outcome)
-    rows = np.flatnonzero(chosen[sets.order])
+    chosen = outcomes(frame, outcome) > 0
+    rows = np.flatnonzero(taken(chosen, sets.order))
     owners = np.searchsorted(sets.starts, rows, side="right") - 1
     counts = np.bincount(owners, minlength=len(sets.ids))
     if (counts > 1).any():

@@ -143,11 +143,16 @@ def crossed(factors: Sequence[Factor]) -> Factor:
     return Factor(" x ".join(factor.name for factor in factors), codes, pd.RangeIndex(codes.max() + 1))
 
 
-def nested(inner: Factor, outer: Factor) -> bool:
-    """Whether each level of `inner` lies within one level of `outer`."""
+def homes(inner: Factor, outer: Factor) -> tuple[Ints, Bools]:
+    """A level of `outer` for each level of `inner`, and the rows that lie in another."""
     home = np.zeros(inner.size, dtype=outer.codes.dtype)
     home[inner.codes] = outer.codes
-    return bool((home[inner.codes] == outer.codes).all())
+    return home, home[inner.codes] != outer.codes
+
+
+def nested(inner: Factor, outer: Factor) -> bool:
+    """Whether each level of `inner` lies within one level of `outer`."""
+    return not homes(inner, outer)[1].any()
 
 
 def set_factor(problem: Problem) -> Factor:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from leadlab.arrays import Floats
 from leadlab.errors import ConvergenceError
 from leadlab.estimation.integrated.chain import Tally
 from leadlab.estimation.integrated.path import Path
+from leadlab.estimation.spectrum import Spectrum
 
 _TRUSTED_SWEEPS = 48
 
@@ -39,12 +39,11 @@ def newton_step(tallies: list[Tally], path: Path) -> Newton:
     missing = np.atleast_2d(np.cov(scores, rowvar=False))
     information = complete - missing
     information = _floor_spreads(information, path) if len(scores) >= _TRUSTED_SWEEPS else information
-    trusted = len(scores) >= _TRUSTED_SWEEPS and _is_positive(information[square])
+    trusted = len(scores) >= _TRUSTED_SWEEPS and bool(Spectrum.of(information[square]).values[0] > 0)
     if not trusted:
         information[square] = _tempered(complete[square], missing[square])
         information = _floor_spreads(information, path)
-    size = np.sqrt(np.diag(information)[free])
-    covariance = linalg.inv(information[square] / np.outer(size, size)) / np.outer(size, size)
+    covariance = Spectrum.of(information[square]).inverse()
     errors = np.sqrt(np.diag(covariance))
     influence = series[..., free] @ covariance / errors
     step = np.zeros(len(information))
@@ -73,23 +72,14 @@ def error_of_mean(series: Floats) -> Floats:
     return np.asarray(np.sqrt(np.maximum(variance, 0.0) / (len(series) * sweeps)))
 
 
-def _is_positive(matrix: Floats) -> bool:
-    size = np.sqrt(np.maximum(np.abs(np.diag(matrix)), 1e-300))
-    return bool(linalg.eigvalsh(matrix / np.outer(size, size))[0] > 0)
-
-
 def _tempered(complete: Floats, missing: Floats) -> Floats:
-    """A few draws overstate the largest variances, so the share of information that they may remove is
-    capped.
-    """
-    size = np.sqrt(np.abs(np.diag(complete)))
-    scale = np.outer(size, size)
-    values, vectors = linalg.eigh(complete / scale)
-    root = vectors * np.sqrt(np.maximum(np.abs(values), 1e-12))
-    whitening = linalg.inv(root)
-    shares, directions = linalg.eigh(whitening @ (missing / scale) @ whitening.T)
-    root = root @ directions
-    return np.asarray(root * (1 - np.minimum(shares, 0.6)) @ root.T * scale)
+    """A few draws overstate the largest variances, so the share of information they may remove is capped."""
+    spectrum = Spectrum.of(complete)
+    values = np.maximum(np.abs(spectrum.values), 1e-12)
+    whitening = spectrum.vectors / np.outer(spectrum.size, np.sqrt(values))
+    shares, directions = np.linalg.eigh(whitening.T @ missing @ whitening)
+    root = spectrum.root(values) @ directions
+    return np.asarray(root * (1 - np.minimum(shares, 0.6)) @ root.T)
 
 
 def _floor_spreads(information: Floats, path: Path) -> Floats:
@@ -101,14 +91,10 @@ def _floor_spreads(information: Floats, path: Path) -> Floats:
     floors = [
         np.sqrt(np.sum(flow.precision[:, i] ** 2) / 2) for flow in path.flows for _, i, _ in flow.entries
     ]
-    scale = np.sqrt(np.outer(floors, floors)) + 1e-150
     columns, spreads = slice(model.columns - model.problem.held), slice(model.columns, None)
-    size = np.sqrt(np.abs(np.diag(information)[columns]))
-    cross = information[columns, spreads] / size[:, None]
-    own = information[spreads, spreads] - cross.T @ np.linalg.solve(
-        information[columns, columns] / np.outer(size, size), cross
-    )
-    values, vectors = linalg.eigh(own / scale)
-    floored = information.copy()
-    floored[spreads, spreads] += vectors * (np.maximum(np.abs(values), 1.0) - values) @ vectors.T * scale
+    cross = information[columns, spreads]
+    explained = cross.T @ Spectrum.of(information[columns, columns]).inverse() @ cross
+    own = Spectrum.of(information[spreads, spreads] - explained, np.sqrt(floors) + 1e-75)
+    added, floored = own.root(np.maximum(np.abs(own.values), 1.0) - own.values), information.copy()
+    floored[spreads, spreads] += added @ added.T
     return floored

@@ -18,7 +18,7 @@ from leadlab.arrays import Floats
 from leadlab.estimation.curvature import Curvature
 from leadlab.estimation.integrated.flows import Flow, coefficient_moves, gaussian_flow, gradients
 from leadlab.estimation.integrated.model import Model
-from leadlab.estimation.integrated.skewed import add_third_cumulants, skewed_flow
+from leadlab.estimation.integrated.skewed_fit import add_third_cumulants, skewed_flow
 from leadlab.estimation.products import column_totals
 from leadlab.threads import spread
 

@@ -11,11 +11,9 @@ import numpy as np
 
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import inlined, kernel
-from leadlab.estimation.cells import Cells
 from leadlab.estimation.curvature import add_squares
 from leadlab.estimation.integrated.flows import Flow
 
-_NODES = 23
 _BUFFER_GROUPS = 128
 
 
@@ -35,8 +33,8 @@ class SkewedFlow(Flow):
 
     @cached_property
     def _shape(self) -> _Shape:
-        polynomials = map(np.ascontiguousarray, (self.gain, self.own, self.shares))
-        return _Shape(self.block.part.start, self.block.tastes.spreads, *polynomials)
+        first, shares = self.block.part.start, np.ascontiguousarray(self.shares)
+        return _Shape(first, self.block.tastes.spreads, self.gain, self.own, shares)
 
     def velocity(self, distance: Floats, response: Floats) -> Floats:
         return self._combined(distance.T[0] ** np.arange(3)[:, None], response, np.eye(response.shape[-1]))
@@ -153,104 +151,3 @@ def _curvature(
                 )
         if row + 2 == len(buffer) or g + 1 == len(shares):
             add_squares(buffer[: row + 2], curvature)
-
-
-@dataclass(frozen=True, eq=False)
-class Equivalent:
-    """The Gaussian group that pushes its neighbours as a skewed one does."""
-
-    prior: Floats  # its prior precision
-    centre: Floats  # where its curvature sits
-    total: Floats  # its log-likelihood's mean gradient
-
-
-def skewed_flow(
-    flow: Flow, loadings: Floats, mean: Floats, totals: Floats, cumulants: Floats
-) -> tuple[SkewedFlow, Equivalent]:
-    """`cumulants` are the first three of each cell's sales, and `totals` its sales less the first."""
-    # A group's kinds of row are pooled into one, with the largest loading.
-    sd = loadings[np.argmax(np.abs(loadings))] or 1e-12
-    ratios = loadings / sd if len(loadings) > 1 else np.ones(1)
-    expected, variances = np.maximum(cumulants[:2], 1e-12)
-    own, third, total = variances @ ratios**2, cumulants[2] @ ratios**3, totals @ ratios
-    skew = np.copysign(np.clip(np.abs(third / own), 0.05, 1.0), third)
-    correction = np.clip((flow.block.sold - totals) / expected, 0.25, 4.0)  # `totals` are the less noisy
-    curvature = (variances * correction) @ ratios**2
-    system, tilted, pushed = np.zeros((len(mean), 3, 3)), np.zeros((len(mean), 3)), np.zeros((len(mean), 3))
-    _moments(sd, mean[:, 0].copy(), total, curvature, skew, system, tilted, pushed)
-    gain, spread = np.linalg.solve(system, np.stack([tilted, pushed], axis=-1)).transpose(2, 1, 0)
-    weights = tilted.T / tilted[:, 0]
-    gain_level, spread_level = np.sum(gain * weights, axis=0), np.sum(spread * weights, axis=0)
-    gain = np.ascontiguousarray(gain / gain_level)
-    prior = own * np.maximum(1 / gain_level - sd**2, 1e-3 / curvature)
-    centre, shares = mean.copy(), variances * ratios / own[:, None]
-    centre[:, 0] += weights[1]
-    extra = spread_level * (prior + sd**2 * own) + sd * own * centre[:, 0] - total
-    skewed = SkewedFlow(**vars(flow), gain=gain, own=spread - spread_level * gain, shares=shares)
-    return skewed, Equivalent(np.repeat(prior, len(loadings)), centre, totals + shares * extra[:, None])
-
-
-@kernel
-def add_third_cumulants(
-    starts: Ints, weights: Floats, p: Floats, cells: Cells, slot: int, totals: Floats
-) -> None:
-    at, source, loads = cells.at[slot], cells.source[slot], cells.loads
-    for s in range(len(weights)):
-        share = 0.0
-        for row in range(starts[s], starts[s + 1]):
-            share += p[row] if source < 0 else p[row] * loads[source, row]
-            if row + 1 == starts[s + 1] or at[row + 1] != at[row]:
-                totals[at[row]] += weights[s] * share * (1.0 - share) * (1.0 - 2.0 * share)
-                share = 0.0
-
-
-@kernel
-def _moments(
-    sd: float,
-    mean: Floats,
-    total: Floats,
-    curvature: Floats,
-    skew: Floats,
-    system: Floats,
-    tilted: Floats,
-    pushed: Floats,
-) -> None:
-    """The normal equations for the quadratic flow that leaves the least variance in the score.
-
-    Each posterior is taken to have curvature level * exp(skew * sd * z) at distance z, with the level matched
-    to its mean.
-    """
-    z, growth, weight = np.empty(_NODES), np.empty(_NODES), np.empty(_NODES)
-    for g in range(len(mean)):
-        h, k = curvature[g], skew[g]
-        width = 1.0 / np.sqrt(1.0 + sd * sd * h)
-        for n in range(_NODES):
-            z[n] = width * (10.0 * n / (_NODES - 1) - 5.0)
-            growth[n] = np.exp(min(k * sd * z[n], 50.0))
-        level = h * np.exp(-((k * sd * width) ** 2) / 2)
-        for turn in range(3):
-            top, mass, first, cross, grown = -np.inf, 0.0, 0.0, 0.0, 0.0
-            for n in range(_NODES):
-                weight[n] = sd * h * z[n] / k - level * (growth[n] - 1.0) / (k * k) - z[n] * z[n] / 2
-                top = max(top, weight[n])
-            for n in range(_NODES):
-                weight[n] = np.exp(weight[n] - top) + 1e-9
-                mass += weight[n]
-                first += weight[n] * z[n]
-                grown += weight[n] * growth[n]
-                cross += weight[n] * z[n] * growth[n]
-            if turn == 2 or abs(first / mass) < 0.03 * width:
-                break
-            change = first * k * k / (level * (cross - first * grown / mass))
-            level *= np.exp(min(1.5, max(-1.5, change)))
-        for n in range(_NODES):
-            share, mu = weight[n] / mass, level * growth[n]
-            push = total[g] - (mu - level * grown / mass) / k - sd * mu * (mean[g] + z[n])
-            basis, slopes = (1.0, z[n], z[n] * z[n]), (0.0, 1.0, 2 * z[n])
-            for i in range(3):
-                tilted[g, i] += share * mu * basis[i]
-                pushed[g, i] += share * push * basis[i]
-                for j in range(3):
-                    system[g, i, j] += share * (
-                        (1.0 + sd * sd * mu) * basis[i] * basis[j] + slopes[i] * slopes[j]
-                    )

@@ -5,6 +5,8 @@ import numpy as np
 from leadlab import progress
 from leadlab.arrays import Floats, Ints
 from leadlab.errors import ConvergenceError, InputError
+from leadlab.estimation.design.columns import homes
+from leadlab.estimation.design.formula import INTERCEPT
 from leadlab.estimation.integrated.chain import averages_of
 from leadlab.estimation.integrated.evidence import log_likelihood
 from leadlab.estimation.integrated.merging import solve_merged
@@ -15,6 +17,7 @@ from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.mixed.tastes import starting_values
 from leadlab.estimation.problem import Factor, GroupValues, Problem, Solution
 from leadlab.estimation.results.spreads import theta_names
+from leadlab.estimation.spectrum import Spectrum
 from leadlab.threads import serial_blas, spread
 
 TOLERANCE = 0.05  # Monte Carlo error of every estimate, in standard errors
@@ -37,6 +40,8 @@ def _solve(problem: Problem, seed: int, tolerance: float) -> Solution:
     for block in model.blocks:
         if block.exact:
             theta[block.tastes.spreads] = 1.0
+            if problem.outside and INTERCEPT in problem.names:  # so that the mean odds stay the plain logit's
+                theta[problem.names.index(INTERCEPT)] -= 0.5
     latent = np.concatenate([np.zeros(model.absorbed.start), latent_of(effects)])
     sampler = Sampler(model, theta, latent, seed)
     newton = _climb(sampler, tolerance)
@@ -127,6 +132,12 @@ def _reach(model: Model, start: Floats) -> Floats:
 
 def _limited(newton: Newton, sampler: Sampler, reach: Floats) -> Floats:
     problem, step = sampler.model.problem, newton.step
+    if not sampler.moves:
+        # The plain logit's coefficients are so far off that they would send the spreads the wrong way.
+        own, step = problem.free[problem.free < len(problem.names)], np.zeros(len(step))
+        step[own] = Spectrum.of(newton.information[np.ix_(own, own)]).uphill(
+            newton.information[own] @ newton.step
+        )
     growing = np.where(np.arange(len(step)) >= len(problem.names), 0.5 * np.abs(sampler.theta), 0.0)
     utility_change = np.sqrt(
         abs(step @ newton.information @ step) / problem.weights[problem.choice >= 0].sum()
@@ -148,9 +159,8 @@ def _failure(problem: Problem, newton: Newton, sampler: Sampler) -> ConvergenceE
 
 
 def _cluster_of_groups(groups: Factor, clusters: Factor) -> Ints:
-    cluster_of = np.zeros(groups.size, np.int64)
-    cluster_of[groups.codes] = clusters.codes
-    if (cluster_of[groups.codes] != clusters.codes).any():
+    cluster_of, astray = homes(groups, clusters)
+    if astray.any():
         raise InputError(
             f"Errors cannot be clustered by {clusters.name or 'situation'!r}: the random effects of "
             f"{groups.name!r} cut across its groups, so the likelihood does not split along them. The "

@@ -12,6 +12,7 @@ from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.design.formula import Encoder
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.utility import PRICE
+from leadlab.threads import together
 
 LIST_PRICE, POPULARITY = "lead_list_price", "lead_popularity"
 
@@ -28,9 +29,12 @@ def lead_means(
     if market.n_leads < _LEAST_LEADS:
         return means, ()
     rows = np.arange(0, market.n_rows, 1 + market.n_rows // _SAMPLE_ROWS)
-    x, lead = encoder.transform(frame.take(rows)), market.lead[rows]
+    x, (listed, withdrawn, popularity) = together(
+        lambda: encoder.transform(frame.take(rows)),
+        lambda: (_list_price(market, rule), _views_fall_with_sales(market), _popularity(market, beliefs)),
+    )
+    lead = market.lead[rows]
     if with_price:
-        listed = _list_price(market, rule)
         others = np.delete(x, encoder.names.index(PRICE), axis=1)
         price, term = _residuals(others, np.column_stack([market.price[rows], listed[lead]])).T
         if term @ term > 1e-8 * (listed[lead] @ listed[lead]):
@@ -42,12 +46,12 @@ def lead_means(
                     "are unrelated to lead quality beyond the covariates. An intervention or an instrument "
                     "would test that."
                 )
-    if _views_fall_with_sales(market):
+    if withdrawn:
         notes.append(
             "Leads are viewed less once they sell, so their popularity is left out of the model. "
             "Replays keep the logged views."
         )
-    elif (popularity := _popularity(market, beliefs)).any():
+    elif popularity.any():
         term = _residuals(x, popularity[lead, None])[:, 0]
         if term @ term > 1e-4 * len(term):
             means[POPULARITY] = popularity
@@ -56,7 +60,7 @@ def lead_means(
 
 def _residuals(x: Floats, y: Floats) -> Floats:
     """Net of the columns of x and a constant."""
-    x, y = x - x.mean(axis=0), y - y.mean(axis=0)
+    x, y = (each - np.ones(len(each)) @ each / len(each) for each in (x, y))  # far faster than `mean`
     gram = x.T @ x
     size = np.sqrt(np.diag(gram)) + 1e-300
     slopes = np.linalg.lstsq(gram / size / size[:, None], x.T @ y / size[:, None], rcond=1e-12)[0]

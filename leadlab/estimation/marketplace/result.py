@@ -26,6 +26,7 @@ from leadlab.estimation.mixed.tastes import fixed_part, tastes_of
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.results.choice import ChoiceFit
 from leadlab.estimation.results.estimates import Estimates, Summary
+from leadlab.estimation.spectrum import Spectrum
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
 
 SHOCK = "shock"
@@ -132,10 +133,8 @@ class MarketFit(Estimates):
 
     @cached_property
     def _covariance_root(self) -> Floats:
-        covariance = np.nan_to_num(self.choice.theta_covariance)
-        size = np.sqrt(np.diag(covariance)) + 1e-300
-        values, vectors = np.linalg.eigh(covariance / size / size[:, None])
-        return np.asarray(size[:, None] * (vectors * np.sqrt(values.clip(0))) @ vectors.T)
+        spectrum = Spectrum.of(np.nan_to_num(self.choice.theta_covariance))
+        return spectrum.root(spectrum.values.clip(0)) @ spectrum.vectors.T
 
     @cached_property
     def _never_sold(self) -> Ints:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
@@ -22,6 +21,7 @@ from leadlab.estimation.identification import redundant_columns
 from leadlab.estimation.integrated import SharedEffect, solve_integrated
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
+from leadlab.estimation.spectrum import Spectrum
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 
 _LEAST_UNSEEN = 15  # fewer cannot identify how omitted buyers choose, and hardly bias the fit
@@ -146,11 +146,11 @@ def solve_with_unseen(
         extra = np.r_[extra, joint.n_theta - 2]
     kept = np.setdiff1d(np.arange(joint.n_theta), [*extra, columns - 1])
     information = solution.information
-    size = np.sqrt(np.diag(information)[extra])[:, None]
-    own = information[np.ix_(extra, extra)] / size / size.T
     follow = np.zeros((joint.n_theta, len(kept)))  # how all of theta moves with the part that is kept
     follow[kept] = np.eye(len(kept))
-    follow[extra] = -linalg.solve(own, information[np.ix_(extra, kept)] / size) / size
+    follow[extra] = (
+        -Spectrum.of(information[np.ix_(extra, extra)]).inverse() @ information[np.ix_(extra, kept)]
+    )
 
     def trimmed(values: GroupValues, block: RandomBlock) -> GroupValues:
         part = (slice(block.groups.size), slice(block.dim))

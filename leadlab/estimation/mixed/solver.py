@@ -9,6 +9,7 @@ import numpy as np
 from leadlab.arrays import Floats
 from leadlab.errors import ConvergenceError, IdentificationError, InputError
 from leadlab.estimation.covariance import group_sums
+from leadlab.estimation.design.columns import homes
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.mixed.ascent import Ascent, Summit
 from leadlab.estimation.mixed.likelihood import Likelihood, Point
@@ -192,9 +193,8 @@ def _require_signs(problem: Problem, persons: Persons, theta: Floats) -> None:
 def _scores(groups: Factor, scores: Floats, factor: Factor | None) -> Floats:
     if factor is None:
         return scores
-    level = np.zeros(groups.size, np.int32)
-    level[groups.codes] = factor.codes
-    if len(split := np.unique(groups.codes[level[groups.codes] != factor.codes])):
+    level, astray = homes(groups, factor)
+    if len(split := np.unique(groups.codes[astray])):
         units = f"levels of {groups.name}" if groups.name else "choice sets"
         raise InputError(
             f"{len(split):,} of {groups.size:,} {units} (first: {groups.levels[split[0]]}) fall in several "

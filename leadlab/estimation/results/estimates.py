@@ -13,6 +13,7 @@ from scipy import special
 from leadlab.arrays import Floats
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.design.expressions import hide_backticks, reveal
+from leadlab.estimation.spectrum import Spectrum
 
 
 class Summary(str):
@@ -61,10 +62,9 @@ def tail_probability(statistic: Floats | float, df: int, degrees_of_freedom: flo
 
 def wald_test(null: str, gap: Floats, covariance: Floats, degrees_of_freedom: float) -> HypothesisTest:
     """Test that `gap`, an estimate with this covariance, is zero."""
-    scale = np.sqrt(np.diag(covariance))
-    if not (scale > 0).all() or np.linalg.eigvalsh(covariance / np.outer(scale, scale))[0] < 1e-10:
+    if not (np.diag(covariance) > 0).all() or (spectrum := Spectrum.of(covariance)).values[0] < 1e-10:
         return unavailable(null, "the restrictions repeat each other or outnumber the clusters")
-    statistic = float((gap / scale) @ np.linalg.solve(covariance / np.outer(scale, scale), gap / scale))
+    statistic = float(gap @ spectrum.uphill(gap))
     p_value = float(tail_probability(statistic, len(gap), degrees_of_freedom))
     return HypothesisTest(null, statistic, len(gap), p_value)
 

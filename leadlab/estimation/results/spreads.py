@@ -45,9 +45,8 @@ def _natural(theta: Any, names: Sequence[str], blocks: Sequence[RandomBlock]) ->
         distributions = block.distributions or ("normal",)
         root = np.zeros((block.dim, block.dim), dtype=theta.dtype)
         for k, (i, j) in enumerate(block.entries):
-            off_zero = (
-                1e-12 if i == j and theta[first + k].real == 0 else 0
-            )  # the root below has a kink there
+            # The square root below has a kink at zero.
+            off_zero = 1e-12 if i == j and theta[first + k].real == 0 else 0
             root[i, j] = (theta[first + k] + off_zero) * SHAPE_SD.get(distributions[j], 1.0)
         moments = root @ root.T
         logged = np.array([each.endswith("lognormal") for each in distributions])
@@ -73,8 +72,10 @@ def natural_terms(
     if not blocks:
         return list(names), theta, covariance
     terms = _natural(theta, names, blocks)
-    nudged = [list(_natural(theta + step, names, blocks).values()) for step in 1e-40j * np.eye(len(theta))]
-    jacobian = np.imag(nudged).T * 1e40
+    jacobian = np.eye(len(terms), len(theta))
+    for k in {*(column for block in blocks for column in block.columns), *range(len(names), len(theta))}:
+        nudged = _natural(theta + 1e-40j * (np.arange(len(theta)) == k), names, blocks)
+        jacobian[:, k] = np.imag(list(nudged.values())) * 1e40
     covariance = jacobian @ covariance @ jacobian.T
     unknown = np.flatnonzero(np.diag(covariance) <= 0)
     covariance[unknown, unknown] = np.nan
