@@ -211,10 +211,11 @@ class Ascent:
 
     def solution(self, point: Point, information: Floats, method: str) -> Solution:
         self.require_finite(information)
-        fitted = point.p
-        if self.problem is not self.whole:
-            fitted = np.zeros(len(self.kept))
-            fitted[self.kept] = point.p
+
+        def fitted() -> Floats:
+            p = np.zeros(len(self.kept))
+            p[self.kept] = point.p
+            return p
 
         def scores(factor: Factor | None) -> Floats:
             codes = self.whole.set_of_row if factor is None else factor.codes

@@ -187,14 +187,10 @@ class Solution:
     # Scores summed within the levels of a factor (levels by theta); None asks for the independent units, sets
     # or persons. Raises InputError where the likelihood does not split along the factor.
     scores: Callable[[Factor | None], Floats]
-    fitted: Floats  # each row's choice probability, given its groups' data where there are random blocks
+    fitted: Callable[[], Floats]  # each row's choice probability, given the data of any random groups
     method: str
-    diagnostics: dict[
-        str, float
-    ]  # evidence of convergence: iterations, the last step in standard errors, ...
+    diagnostics: dict[str, float]  # evidence of convergence, such as the last step in standard errors
     random: tuple[GroupValues, ...] = ()  # one per block, where the solver has them
     absorbed: tuple[GroupValues, ...] = ()  # one per absorbed factor
     notes: tuple[str, ...] = ()
-    score: Floats | None = (
-        None  # over all of theta, from a solver whose `fitted` values are too noisy to give it
-    )
+    score: Floats | None = None  # over all of theta, where `fitted` is too noisy to give it

@@ -118,7 +118,7 @@ def test_an_earlier_step_on_the_same_choices_matches_the_infinitesimal_jackknife
         x, ("Intercept", "f", "z", "one"), np.arange(rows + 1), choice, np.ones(rows), True, held=2
     )
     solution = solve_logit(problem)
-    influence = (y - solution.fitted)[:, None] / rows
+    influence = (y - solution.fitted())[:, None] / rows
     step = Step(influence.T @ influence, {"z": solution.theta[1:2]}, {"one": np.array([1 / rows])}, influence)
     ours = covariance(problem, solution, Errors(kind), [step])
 

@@ -218,7 +218,7 @@ def test_a_held_column_stays_zero_but_is_scored():
     )
     assert_allclose(held.theta, np.insert(without.theta, 2, 0), atol=1e-6)
     assert_allclose(
-        held.scores(None).sum(axis=0)[2], problem.residuals(held.fitted) @ problem.x[:, 2], rtol=0.01
+        held.scores(None).sum(axis=0)[2], problem.residuals(held.fitted()) @ problem.x[:, 2], rtol=0.01
     )
     assert held.information[2, 2] > 100
 

@@ -121,7 +121,7 @@ def test_a_level_that_is_never_chosen_gets_minus_infinity():
     )
     solution = solve_logit(replace(problem, absorbed=(factor("shop", codes),)))
     assert solution.absorbed[0].mean[5, 0] == -np.inf
-    assert not solution.fitted[codes == 5].any()
+    assert not solution.fitted()[codes == 5].any()
     assert "1 of 6 levels of shop are never chosen" in solution.notes[0]
 
 

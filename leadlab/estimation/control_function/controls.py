@@ -172,10 +172,9 @@ def _positions(problem: Problem, names: Sequence[str]) -> Ints:
 
 def _newton_step(problem: Problem, solution: Solution, free: Ints) -> Floats:
     """Towards the maximum over `free`. The fitted values give any linear column's score (Fisher)."""
-    score: Floats = np.zeros(problem.n_theta)
-    score[: len(problem.names)] = problem.residuals(solution.fitted) @ problem.x
-    score[_positions(problem, sorted(_lognormal(problem)))] = 0
-    score = score if solution.score is None else solution.score
+    if (score := solution.score) is None:
+        score = np.zeros(problem.n_theta)
+        score[: len(problem.names)] = problem.column_totals(problem.residuals(solution.fitted()))
     return np.asarray(inverse_information(problem, solution, free) @ score[free])
 
 

@@ -245,7 +245,7 @@ def _solution(
         information,
         loglik,
         scores,
-        averages.p,
+        lambda: averages.p,
         method,
         diagnostics,
         tuple(random),

@@ -53,7 +53,7 @@ def belief_step(
     unit = np.eye(2 + regimes)
     regime, bought = market.regime[source[problem.starts[:-1]]], problem.choice[problem.choice >= 0]
     sales = np.maximum(np.bincount(market.regime[source[bought]], minlength=regimes), 1.0)
-    inside: Floats = np.add.reduceat(solution.fitted, problem.starts[:-1])
+    inside: Floats = np.add.reduceat(solution.fitted(), problem.starts[:-1])
     covariance = np.zeros_like(unit)
     covariance[:2, :2] = beliefs.curve_covariance
     covariance[2:, 2:] = np.diag(np.bincount(regime, inside * (1 - inside), regimes) / sales**2)

@@ -59,4 +59,4 @@ def solve_unordered(
             unordered=Unordered(sizes, table, rank <= turn),
         )
     )
-    return replace(solution, fitted=solution.fitted[place[:rows]])
+    return replace(solution, fitted=lambda: solution.fitted()[place[:rows]])

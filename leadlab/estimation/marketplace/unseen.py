@@ -169,7 +169,7 @@ def solve_with_unseen(
         theta=solution.theta[kept],
         information=follow.T @ information @ follow,
         score=None if solution.score is None else solution.score[kept],
-        fitted=solution.fitted[: len(problem.x)],
+        fitted=lambda: solution.fitted()[: len(problem.x)],
         random=tuple(map(trimmed, solution.random, problem.blocks)),
         notes=(*solution.notes, *notes),
     )

@@ -52,10 +52,12 @@ def solve_mixed(problem: Problem, options: MixedOptions | None = None) -> Soluti
         best = max(summits, key=lambda each: round(each.point.loglik / ascent.weight, 3))
         reached = sum(best.point.loglik - each.point.loglik < 0.01 * ascent.weight for each in summits)
         plan, best, checked = _refine(problem, ascent, plan, best)
-        point = checked.point
-        # Sets count as persons here even without a panel, because `fitted` is given their own choices.
+    point = checked.point
+
+    def fitted() -> Floats:
+        # Sets count as persons here even without a panel, because their own choices are given.
         named = replace(problem, blocks=(replace(block, groups=replace(block.groups, name="person")),))
-        fitted = Predictive(named, point.theta, (checked.values,)).probabilities()
+        return Predictive(named, point.theta, (checked.values,)).probabilities()
 
     notes = [*_accuracy_note(ascent, plan, checked), *_weights_note(problem, persons)]
     if reached < options.starts:
