@@ -17,8 +17,9 @@ from leadlab.data_schemas.sources import loose
 from leadlab.data_schemas.tables import read_table
 from leadlab.errors import InputError
 from leadlab.files import csv_text, require_not_input, write_csv, write_together
-from leadlab.learning.checks import finite, whole
+from leadlab.learning.checks import finite
 from leadlab.learning.columns import numeric, read_complete
+from leadlab.plain_settings import whole_number
 from leadlab.progress import step
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ def deconvolve(args: Namespace) -> None:
 
     if (args.kernel == "gaussian") != (args.width is not None):
         raise InputError("Give --width, the blur's standard deviation, with --kernel gaussian and only then.")
-    limits.require("grid points", whole("--points", args.points, 2))
+    limits.require("grid points", whole_number("--points", args.points, least=2))
     columns = [args.at, args.target]
     values = numeric(read_complete(args.source, columns, **table_settings(args)), columns)
     if not np.ptp(values[:, 0]):

@@ -21,6 +21,7 @@ from leadlab.counterfactuals.outcomes import (
     check_segments,
 )
 from leadlab.counterfactuals.scenarios import (
+    DEFAULT_SCENARIOS,
     HIDDEN_PRICES,
     STATUS_QUO,
     Scenario,
@@ -31,8 +32,8 @@ from leadlab.counterfactuals.scenarios import (
 from leadlab.counterfactuals.status_quo import check_frame, misfit_notes
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.design.specification import as_names
-from leadlab.estimation.plain_settings import whole_number
 from leadlab.limits import require
+from leadlab.plain_settings import whole_number
 from leadlab.tasks import Client
 from leadlab.threads import serial_blas
 
@@ -86,7 +87,7 @@ class Comparison:
 
 def compare(
     fit: Model | Models,
-    scenarios: ScenarioLike | Iterable[ScenarioLike] = ("display", "hide", "hide-pessimistic"),
+    scenarios: ScenarioLike | Iterable[ScenarioLike] = DEFAULT_SCENARIOS,
     runs: int = 50,
     seed: int = 0,
     by: str | Sequence[str] | None = None,

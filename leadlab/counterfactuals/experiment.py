@@ -1,10 +1,10 @@
 """Paired equilibrium runs: each draws parameters, effects and shocks once, and plays every policy on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,10 @@ from leadlab.threads import serial_blas, spread
 _PROFILED_RUNS = 10  # runs whose status quo is also broken down by count and by age
 _APART = 8  # tolerances: twice the sampling noise of one replay
 _TASKS = 25
+_SHARED_ROWS = 10_000  # a smaller market's replays are mostly Python, which a second thread only slows
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
 
 class HiringModel(Protocol):
@@ -90,7 +94,7 @@ class Experiment:
                 advance()
                 return arm
 
-            return spread(one, scenarios)
+            return self._each(one, scenarios)
 
     def arm(self, scenario: Scenario, both_sides: bool = True) -> Arm:
         arena, logged = self.arena, self.model.beliefs.rates
@@ -121,7 +125,10 @@ class Experiment:
                 advance()
                 return results
 
-            return spread(one, runs)
+            return self._each(one, runs)
+
+    def _each(self, work: Callable[[Item], Done], items: Iterable[Item]) -> list[Done]:
+        return spread(work, items) if self.model.market.n_rows >= _SHARED_ROWS else list(map(work, items))
 
     def _run(self, arms: Sequence[Arm], few: Sequence[Arm], number: int) -> list[Result]:
         meter, first = self.meter, self.status_quo

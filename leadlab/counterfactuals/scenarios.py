@@ -11,12 +11,13 @@ import pandas as pd
 from leadlab.arrays import Bools
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.design.columns import as_text
-from leadlab.estimation.plain_settings import number, table, whole_number
 from leadlab.estimation.pricing import COUNTS
 from leadlab.estimation.utility import OBSERVED, PRICE
 from leadlab.limits import require
+from leadlab.plain_settings import number, table, whole_number
 
 STATUS_QUO = "display"
+DEFAULT_SCENARIOS = (STATUS_QUO, "hide", "hide-pessimistic")
 NAMED: dict[str, dict[str, Any]] = {
     "display": {},
     "hide": {"disclosure": "hide"},

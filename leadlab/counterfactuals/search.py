@@ -30,8 +30,8 @@ from leadlab.counterfactuals.scenarios import (
     read_scenarios,
 )
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.plain_settings import number, table
 from leadlab.limits import require
+from leadlab.plain_settings import number, table
 from leadlab.tasks import Client
 from leadlab.threads import serial_blas
 

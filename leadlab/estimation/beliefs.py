@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from leadlab.arrays import Floats, Ints
+from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group, placed, taken
 from leadlab.errors import IdentificationError
@@ -41,11 +41,15 @@ def purchase_rates(market: Market) -> Floats:
     return np.asarray(sales / np.maximum(views, 1))
 
 
-def later_views(market: Market) -> Ints:
-    """How many options on its lead follow each row."""
+def later_in_lead(market: Market, flags: Bools) -> Ints:
+    """How many flagged rows of its lead follow each row."""
     backwards = market.by_lead[::-1]
-    options, lead = taken(market.available, backwards), taken(market.lead, backwards)
-    return placed(earlier_in_group(options, opens_group(lead)), backwards)
+    opens = opens_group(taken(market.lead, backwards))
+    return placed(earlier_in_group(taken(flags, backwards), opens), backwards)
+
+
+def later_views(market: Market) -> Ints:
+    return later_in_lead(market, market.available)
 
 
 def unseen_share(market: Market) -> float:

@@ -221,15 +221,32 @@ class Curvature:
         )
         return own[cells.part(block)].reshape(-1, last - first, last - first)
 
-    def solve(
-        self, basis: sparse.csr_array, ridge: sparse.csr_array, right: Floats, tolerance: float, scale: Floats
+    def solve_intercepts(
+        self, ridge: Floats | float, right: Floats, tolerance: Floats | float, known: Floats | None = None
     ) -> tuple[Floats, bool]:
-        """Solve (B'Z'WZB + ridge) y = right, to `tolerance` times each column's `scale`.
+        """Solve (Z'WZ + ridge) y = right where every block is an intercept, to each column's tolerance.
+
+        That is relative to `right`, or to the `known` values that y corrects if they are larger.
+        """
+        own = np.concatenate(spread(self.own, range(len(self.cells.source)))).ravel()
+        root = 1 / np.sqrt(np.maximum(own, 0.0) + ridge)
+        right = root[:, None] * right
+        scale = np.linalg.norm(right, axis=0)
+        if known is not None:
+            scale = np.maximum(scale, np.linalg.norm(known / root[:, None], axis=0))
+        basis, ridges = (sparse.diags_array(each).tocsr() for each in (root, ridge * root**2))
+        solved, met = self.solve(basis, ridges, right, tolerance * scale)
+        return root[:, None] * solved, met
+
+    def solve(
+        self, basis: sparse.csr_array, ridge: sparse.csr_array, right: Floats, allowed: Floats
+    ) -> tuple[Floats, bool]:
+        """Solve (B'Z'WZB + ridge) y = right, leaving each column a residual of at most `allowed`.
 
         The basis B should bring the diagonal near one. `right` is overwritten. Also returns whether the
         tolerance was met.
         """
-        scale = np.where(scale > 0, scale, 1.0)
+        scale = np.where(allowed > 0, allowed, 1.0)
         basis, ridge = basis.astype(right.dtype), ridge.astype(right.dtype)
         transposed = basis.T.tocsr()
 
@@ -241,5 +258,5 @@ class Curvature:
 
         right /= scale
         operator = LinearOperator((right.size, right.size), apply, dtype=right.dtype)
-        flat, failed = cg(operator, right.ravel(), rtol=0.0, atol=tolerance, maxiter=2_000)
+        flat, failed = cg(operator, right.ravel(), rtol=0.0, atol=1.0, maxiter=2_000)
         return flat.reshape(right.shape) * scale, not failed

@@ -11,8 +11,8 @@ from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group, order_by
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.plain_settings import number, table
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
+from leadlab.plain_settings import number, table
 
 BUDGET = "budget"
 _MISFIT = 0.02  # the share of rows on which a recognised rule may be wrong
@@ -45,7 +45,7 @@ class RecentPurchase:
         """Per row, the first set whose purchases count; -1 where one from before the log sets the flag."""
         clock, flag = _clock(market, self.calendar), _numbers(market, self.column) > 0
         oldest = np.searchsorted(clock[market.starts[1:] - 1], clock - self.days).astype(np.int32)
-        flag = np.where(_after_own_purchase(market), flag[market.starts[market.set_of_row]], flag)
+        flag = np.where(market.purchases_before() > 0, flag[market.starts[market.set_of_row]], flag)
         oldest[flag & (_last_purchase(market) < 0) & (clock - clock.min() <= self.days)] = -1
         return oldest
 
@@ -164,7 +164,7 @@ def _as_recent_purchase(market: Market, column: str, flag: Bools) -> RecentPurch
     flagged = np.bincount(market.agent, flag)
     if not ((flagged > 0) & (flagged < np.bincount(market.agent))).any():
         return None
-    judged = ~_after_own_purchase(market)
+    judged = market.purchases_before() == 0
     last, flag = _last_purchase(market)[judged], flag[judged]
 
     def within(days: Floats) -> Ints:
@@ -229,7 +229,3 @@ def _last_purchase(market: Market) -> Ints:
     last = np.empty(len(order), np.int32)
     last[order] = np.where(earlier_in_group(bought, opens) > 0, order[latest], -1)
     return last[market.set_of_row]
-
-
-def _after_own_purchase(market: Market) -> Bools:
-    return np.asarray(market.purchases_before() > 0)

@@ -12,6 +12,7 @@ from leadlab.arrays import Bools, Floats
 from leadlab.errors import IdentificationError
 from leadlab.estimation.covariance import Errors
 from leadlab.estimation.design.columns import first_few, nested, set_factor
+from leadlab.estimation.design.formula import INTERCEPT
 from leadlab.estimation.problem import Factor, Problem
 
 LEAST_CLUSTERS = 5
@@ -160,7 +161,7 @@ def explain_failure(problem: Problem) -> None:
             else "is zero in every row"
         )
         within = "" if problem.outside else " within choice sets"
-        remedy = ", or center() it if it varies little" if [names[k] for k in others] == ["Intercept"] else ""
+        remedy = ", or center() it if it varies little" if [names[k] for k in others] == [INTERCEPT] else ""
         raise IdentificationError(f"Column {names[j]!r} {cause}{within}. Drop it{remedy}.") from None
     for name, margin in zip(names, margins.T, strict=True):
         if margin.min() >= 0 or margin.max() <= 0:

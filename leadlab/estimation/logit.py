@@ -6,7 +6,7 @@ from functools import reduce
 from typing import NoReturn
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
@@ -14,6 +14,7 @@ from leadlab.data_schemas.ordering import taken
 from leadlab.errors import ConvergenceError, IdentificationError
 from leadlab.estimation.cells import Cells
 from leadlab.estimation.curvature import Curvature
+from leadlab.estimation.design.formula import INTERCEPT
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
 from leadlab.estimation.spectrum import Spectrum
 from leadlab.threads import serial_blas, spread
@@ -102,8 +103,8 @@ class Ascent:
         chosen = problem.weights[problem.choice >= 0].sum()
         offered = problem.weights @ np.diff(problem.starts)
         level = np.log(max(chosen, 0.5) / offered) if problem.outside else 0.0
-        if "Intercept" in problem.names and not problem.absorbed:
-            theta[problem.names.index("Intercept")] = level
+        if INTERCEPT in problem.names and not problem.absorbed:
+            theta[problem.names.index(INTERCEPT)] = level
         self.always = spread(lambda b: _always_chosen(problem, b, self.sold[b]), range(len(self.sold)))
         if self.sold:
             expected = self.cells.totals(problem.weights[problem.set_of_row]) * chosen / offered
@@ -136,20 +137,18 @@ class Ascent:
 
     def _profile(self, point: Point, curvature: Curvature, cell_score: Floats, tolerance: float) -> Floats:
         """Bring `moves` up to date, and return the effects' own Newton step."""
-        own = np.concatenate(spread(curvature.own, range(len(self.sold)))).ravel()
         ridge = 1e-9 * self.problem.weights.mean()  # levels with no curvature stay where they are
-        root = 1 / np.sqrt(np.maximum(own, 0.0) + ridge)
-        right = root[:, None] * np.column_stack([-self.pull(point, curvature), cell_score])
-        scale = np.linalg.norm(right, axis=0)
-        scale[:-1] = np.maximum(scale[:-1], np.linalg.norm(self.moves / root[:, None], axis=0))
-        scale[-1] *= max(1.0, 0.02 / tolerance)  # the next Newton step mends what this one leaves
-        basis = sparse.diags_array(root).tocsr()
-        solved, met = curvature.solve(basis, ridge * basis @ basis, right, tolerance, scale)
+        right = np.column_stack([-self.pull(point, curvature), cell_score])
+        # The next Newton step mends what this one leaves of the effects' own.
+        tolerances = np.append(np.full(self.moves.shape[1], tolerance), max(tolerance, 0.02))
+        solved, met = curvature.solve_intercepts(
+            ridge, right, tolerances, np.pad(self.moves, ((0, 0), (0, 1)))
+        )
         if not met:
             names = ", ".join(factor.name for factor in self.problem.absorbed)
             raise ConvergenceError(f"The effects of {names} are too weakly connected to solve. Absorb fewer.")
-        self.moves = self.moves + root[:, None] * solved[:, :-1]
-        return np.asarray(root * solved[:, -1])
+        self.moves = self.moves + solved[:, :-1]
+        return solved[:, -1]
 
     def _require_rank(self, curvature: Curvature, information: Floats) -> None:
         free = np.ix_(self.free, self.free)

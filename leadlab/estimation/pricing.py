@@ -12,7 +12,7 @@ from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import opens_group, taken
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
-from leadlab.estimation.plain_settings import number, table
+from leadlab.plain_settings import number, table
 from leadlab.threads import by_rows
 
 COUNTS = 64  # a rule is tabulated up to this count, and is constant beyond

@@ -1,13 +1,12 @@
 """Arguments turned into finite arrays and numbers, or refused before any state changes."""
 
-from numbers import Integral, Real
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError
 from leadlab.limits import require
+from leadlab.plain_settings import whole_number
 
 
 def finite(name: str, values: ArrayLike, *shape: int | None) -> Floats:
@@ -33,21 +32,9 @@ def finite(name: str, values: ArrayLike, *shape: int | None) -> Floats:
     return array
 
 
-def whole(name: str, value: object, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
-    return int(value)
-
-
 def dimension(dim: object) -> int:
-    require("learned features", size := whole("dim", dim))
+    require("learned features", size := whole_number("dim", dim))
     return size
-
-
-def positive(name: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
-        raise InputError(f"{name} is {value!r}. Give a finite number above zero.")
-    return float(value)
 
 
 def unit(vectors: Floats) -> Floats:

@@ -7,6 +7,7 @@ from html import escape
 import pandas as pd
 
 from leadlab.errors import unknown
+from leadlab.estimation.results.estimates import Summary
 from leadlab.files import csv_text
 from leadlab.reports.formats import MINUS, MISSING, shown
 
@@ -84,13 +85,10 @@ _WRITERS: dict[str, Callable[[Sequence[str], Sequence[Rows], str], str]] = {
 SUFFIXES = {"latex": ".tex", "markdown": ".md", "html": ".html", "csv": ".csv"}
 
 
-class Table(str):
+class Table(Summary):
     """A table's text. A notebook shows it typeset, whatever its format."""
 
     html = ""
-
-    def __repr__(self) -> str:
-        return str(self)
 
     def _repr_html_(self) -> str:
         return self.html

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from importlib.metadata import version
 
 import pandas as pd
 from markupsafe import Markup
 
-from leadlab import __version__
+from leadlab.data_schemas.log import WHOLE_LOG
 from leadlab.errors import InputError
+from leadlab.estimation.saving import versions
 from leadlab.reports import figures, model_sections, page, policy_sections
 from leadlab.reports import verdict as verdicts
 from leadlab.reports.changes import outcome_label
@@ -20,7 +20,6 @@ from leadlab.reports.verdict import Verdict, subject_of
 
 TITLE = "Should agents see how many times a lead has been bought?"
 CHARTED_MARKETS = 6
-_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "statsmodels")
 _IN_MARKETS = {
     verdicts.BETTER: "does better than today",
     verdicts.WORSE: "does worse than today",
@@ -87,7 +86,7 @@ def _subtitle(markets: Sequence[Findings]) -> str:
         f"{day.day} {day:%b %Y}".replace(" ", "\N{NO-BREAK SPACE}") for day in (min(days), max(days))
     )
     place = counted(len(markets), "market") if len(markets) > 1 else markets[0].market
-    return " · ".join([place] * (place != "all") + [f"{views:,} views of {leads:,} leads", period])
+    return " · ".join([place] * (place != WHOLE_LOG) + [f"{views:,} views of {leads:,} leads", period])
 
 
 def _failures(failures: Mapping[str, str]) -> Markup:
@@ -239,5 +238,5 @@ def _provenance(
                 f"{counted(f.comparison.runs, 'run')}, seed {f.comparison.seed}" for f in markets
             ),
         }
-    versions = ", ".join([f"leadlab {__version__}", *(f"{name} {version(name)}" for name in _LIBRARIES)])
-    return lines | {"Versions": versions} | dict(given)
+    libraries = ", ".join(f"{name} {version}" for name, version in versions().items())
+    return lines | {"Versions": libraries} | dict(given)

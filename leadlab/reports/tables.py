@@ -6,6 +6,7 @@ import pandas as pd
 
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.results.estimates import Estimates
+from leadlab.plain_settings import whole_number
 from leadlab.reports.formats import number, shown
 from leadlab.reports.markup import Table, typeset
 
@@ -57,8 +58,7 @@ def model_table(
         note: Text to add below the table.
     """
     labelled = _by_label(fits)
-    if not isinstance(digits, int) or not 1 <= digits <= 17:
-        raise InputError(f"digits is {digits!r}. Give a whole number from 1 to 17.")
+    digits = whole_number("digits", digits, most=17)
     known = {term: term for fit in labelled.values() for term in fit.params.index}
     if terms is None:
         terms = known

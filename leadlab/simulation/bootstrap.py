@@ -7,10 +7,9 @@ import pandas as pd
 
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.marketplace import MarketFit
-from leadlab.estimation.plain_settings import whole_number
 from leadlab.estimation.results.estimates import Estimates
-from leadlab.limits import require
-from leadlab.simulation.recovery import failure_notes, replay_and_refit
+from leadlab.plain_settings import whole_number
+from leadlab.simulation.recovery import failure_notes, read_replicates, replay_and_refit
 from leadlab.tasks import Client, map_tasks
 
 
@@ -37,8 +36,7 @@ def bootstrap(
     """Draw new effects and choices from `fit` on its own arrivals, and refit each time."""
     if not isinstance(fit, MarketFit):
         raise InputError("bootstrap takes the fit of one market. With several, pass fits[name].")
-    replicates, seed = whole_number("replicates", replicates, least=2), whole_number("seed", seed, least=0)
-    require("replicates", replicates)
+    replicates, seed = read_replicates("replicates", replicates), whole_number("seed", seed, least=0)
     task = partial(replay_and_refit, fit, fit.settings, [fit.estimator], seed)
     results = pd.concat(map_tasks(task, range(replicates), client, description="Bootstrapping"))
     notes = failure_notes(results)

@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import pandas as pd
 
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.plain_settings import number, table
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
 from leadlab.limits import require
+from leadlab.plain_settings import number, table
 
 START, DAYS, INTERVENTION = "2022-03-01", 41, "2022-03-21"
 SD_LEAD, SD_AGENT, SD_PRICE = "sd(lead_id)", "sd(agent_id)", "sd(price)"

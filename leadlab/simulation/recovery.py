@@ -8,8 +8,22 @@ import pandas as pd
 
 from leadlab.data_schemas.market import Market
 from leadlab.errors import ConvergenceError, IdentificationError
-from leadlab.estimation.marketplace import MarketFit, MarketSettings, fit_arrays
+from leadlab.estimation.design.specification import as_names
+from leadlab.estimation.marketplace import ESTIMATORS, MarketFit, MarketSettings, fit_arrays
+from leadlab.limits import require
+from leadlab.plain_settings import whole_number
 from leadlab.simulation.simulator import replay_market
+
+
+def read_replicates(place: str, replicates: object) -> int:
+    require("replicates", count := whole_number(place, replicates, least=2))
+    return count
+
+
+def read_estimators(estimators: object) -> tuple[str, ...]:
+    """All of them, if none is named."""
+    names = as_names("estimators", estimators) or ESTIMATORS
+    return tuple(MarketSettings(estimator=name).estimator for name in names)
 
 
 def settings_for(estimator: str, settings: MarketSettings) -> MarketSettings:

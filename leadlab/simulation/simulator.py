@@ -18,9 +18,9 @@ from leadlab.data_schemas.ordering import events_before, instants
 from leadlab.estimation.beliefs import Beliefs, fit_beliefs
 from leadlab.estimation.closing import HiringOdds, buyers_in_order
 from leadlab.estimation.history import BUDGET, Credits, History, RecentPurchase, UnsoldFlag, late_and_unsold
-from leadlab.estimation.plain_settings import whole_number
 from leadlab.estimation.pricing import PriceRule
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
+from leadlab.plain_settings import whole_number
 from leadlab.simulation.arrivals import DAY, HOUR, Arrivals, draw_arrivals
 from leadlab.simulation.presets import DAYS, ORIGINS, SD_AGENT, SD_LEAD, SD_PRICE, START, Blueprint
 from leadlab.threads import serial_blas

@@ -7,15 +7,20 @@ from functools import partial
 import pandas as pd
 
 from leadlab.counterfactuals.comparison import compare
-from leadlab.errors import ConvergenceError, IdentificationError, InputError, unknown
-from leadlab.estimation.design.specification import as_names
+from leadlab.errors import ConvergenceError, IdentificationError, InputError
 from leadlab.estimation.marketplace import ESTIMATORS, MarketFit, MarketFits, fit_arrays
-from leadlab.estimation.plain_settings import whole_number
 from leadlab.estimation.results.estimates import Summary
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE
-from leadlab.limits import require
+from leadlab.plain_settings import whole_number
 from leadlab.simulation.held_out import held_out
-from leadlab.simulation.recovery import failure_notes, recovery_table, replay_and_refit, settings_for
+from leadlab.simulation.recovery import (
+    failure_notes,
+    read_estimators,
+    read_replicates,
+    recovery_table,
+    replay_and_refit,
+    settings_for,
+)
 from leadlab.tasks import Client, map_tasks
 
 
@@ -83,12 +88,8 @@ def _recovery(
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
     if not isinstance(fit, MarketFit):
         raise InputError(f"Validation takes the result of fit_market, not a {type(fit).__name__}.")
-    replicates, seed = whole_number("replicates", replicates, least=2), whole_number("seed", seed, least=0)
-    require("replicates", replicates)
-    estimators = as_names("estimators", estimators) or ESTIMATORS
-    for name in estimators:
-        if name not in ESTIMATORS:
-            raise unknown("estimator", name, ESTIMATORS)
+    replicates, seed = read_replicates("replicates", replicates), whole_number("seed", seed, least=0)
+    estimators = read_estimators(estimators)
     # Only the integrated fit is a fair truth: grouped effects were chosen by the purchases themselves.
     world = fit
     if fit.estimator != "integrated":

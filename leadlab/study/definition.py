@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from leadlab.counterfactuals.comparison import models_of, read_runs
-from leadlab.counterfactuals.scenarios import Scenario, read_scenarios
+from leadlab.counterfactuals.scenarios import DEFAULT_SCENARIOS, Scenario, read_scenarios
 from leadlab.data_schemas.columns import TABLES
 from leadlab.data_schemas.reading import Reading, reading_from
 from leadlab.data_schemas.times import intervention_dates
 from leadlab.errors import InputError
 from leadlab.estimation.design.specification import as_names
 from leadlab.estimation.marketplace import MarketSettings
-from leadlab.estimation.plain_settings import table
 from leadlab.estimation.pricing import read_price_rule
 from leadlab.estimation.saving import load, read_header
+from leadlab.plain_settings import table
 from leadlab.study.questions import read_search, read_validation
 
 Document = dict[str, Any]  # a study file's contents, as plain values
 
-DEFAULT_SCENARIOS = ("display", "hide", "hide-pessimistic")
 PATHS = ("log", *TABLES[1:], "fit")
 _READING = tuple(each.name for each in fields(Reading))
 _MODEL = tuple(each.name for each in fields(MarketSettings) if each.name != "seed")

@@ -75,9 +75,6 @@ class StudyResult:
             "Settings": "; ".join(
                 assignment(key, value) for key, value in settings.items() if value not in _UNSET
             ),
-            "Versions": ", ".join(
-                f"{name} {version}" for name, version in self.provenance["versions"].items()
-            ),
         }
         with step("Writing the report"):
             return render_report(

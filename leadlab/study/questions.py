@@ -3,13 +3,11 @@
 from inspect import signature
 from typing import Any
 
-from leadlab import limits
 from leadlab.counterfactuals.comparison import read_runs
 from leadlab.counterfactuals.search import DEFAULT_FAMILY, read_family, read_goal
-from leadlab.errors import InputError, unknown
-from leadlab.estimation.design.specification import as_names
-from leadlab.estimation.marketplace import ESTIMATORS
-from leadlab.estimation.plain_settings import table, whole_number
+from leadlab.errors import InputError
+from leadlab.plain_settings import table
+from leadlab.simulation.recovery import read_estimators, read_replicates
 from leadlab.simulation.validation import validate
 
 GOAL = ("maximize", "minimize", "at_least", "at_most")
@@ -45,14 +43,9 @@ def read_validation(section: object) -> dict[str, Any]:
     """The keywords of `validate`, and the size of the bootstrap."""
     given = table("[validate]", section, ("replicates", "estimators", "bootstrap"))
     usual = signature(validate).parameters["replicates"].default
-    sizes = {
-        "replicates": whole_number("replicates", given.get("replicates", usual), least=2),
-        "bootstrap": 0,
+    bootstrap = given.get("bootstrap", 0)
+    return {
+        "replicates": read_replicates("replicates", given.get("replicates", usual)),
+        "bootstrap": 0 if bootstrap == 0 else read_replicates("bootstrap", bootstrap),
+        "estimators": list(read_estimators(given.get("estimators"))),
     }
-    if given.get("bootstrap", 0) != 0:
-        sizes["bootstrap"] = whole_number("bootstrap", given["bootstrap"], least=2)
-    limits.require("replicates", max(sizes.values()))
-    estimators = as_names("estimators", given.get("estimators")) or ESTIMATORS
-    for name in set(estimators).difference(ESTIMATORS):
-        raise unknown("estimator", name, ESTIMATORS)
-    return {**sizes, "estimators": list(estimators)}

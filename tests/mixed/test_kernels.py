@@ -85,10 +85,6 @@ def test_derivatives_at_one_point_and_their_chain_rules(case):
     gradient, hessian = tastes.by_u(theta, u, *at(theta, u)[1:])
     assert_allclose(gradient, slopes(lambda u: at(theta, u)[0], u), atol=1e-6)
     assert_allclose(hessian, slopes(lambda u: tastes.by_u(theta, u, *at(theta, u)[1:])[0], u), atol=1e-6)
-    gradient, hessian = tastes.by_theta(theta, u, *at(theta, u)[1:])
-    assert_allclose(gradient, slopes(lambda t: at(t, u)[0], theta)[:, tastes.positions], atol=1e-6)
-    numeric = slopes(lambda t: tastes.by_theta(t, u, *at(t, u)[1:])[0], theta)
-    assert_allclose(hessian, numeric[..., tastes.positions], atol=1e-6)
 
 
 def test_shapes_are_the_named_distributions():

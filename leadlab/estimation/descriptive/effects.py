@@ -6,10 +6,10 @@ import pandas as pd
 from leadlab.arrays import Floats
 from leadlab.data_schemas.market import Market
 from leadlab.estimation.marketplace import MarketFit
-from leadlab.estimation.plain_settings import number
 from leadlab.estimation.results.estimates import critical_value
 from leadlab.estimation.spectrum import Spectrum
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE, Utility
+from leadlab.plain_settings import number
 from leadlab.threads import serial_blas
 
 EFFECTS = (OBSERVED, FUTURE, PRICE, "all_prices", "price_elasticity", "all_prices_elasticity")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from leadlab.arrays import Floats
+from leadlab.arrays import Ints
 from leadlab.data_schemas.market import Market
 from leadlab.errors import ConvergenceError
+from leadlab.estimation.beliefs import later_in_lead
 from leadlab.estimation.design.building import Specification, build_design
 from leadlab.estimation.logit import solve_logit
 from leadlab.estimation.marketplace import MarketFit
@@ -47,13 +48,9 @@ class DescriptiveLogit(Estimates):
         }
 
 
-def later_purchases(market: Market) -> Floats:
+def later_purchases(market: Market) -> Ints:
     """The logged purchases of each row's lead that came after it."""
-    order = market.by_time
-    so_far = pd.Series(market.purchased[order]).groupby(market.lead[order]).cumsum().to_numpy()
-    later = np.empty(market.n_rows)
-    later[order] = np.bincount(market.lead, market.purchased)[market.lead[order]] - so_far
-    return later
+    return later_in_lead(market, market.purchased)
 
 
 def descriptive_logit(fit: MarketFit, *, future: bool = True) -> DescriptiveLogit:

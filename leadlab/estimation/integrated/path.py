@@ -147,7 +147,7 @@ def build_path(model: Model, theta: Floats, averages: Averages, start: Floats, t
     scale = np.linalg.norm(right, axis=0)
     scale[:-1] = np.maximum(scale[:-1], np.linalg.norm(start / root.diagonal()[:, None], axis=0))
     ridge = (root.T @ sparse.diags_array(prior) @ root).tocsr()
-    solved = root @ curvature.solve(loading @ root, ridge, right, tolerance, scale)[0]
+    solved = root @ curvature.solve(loading @ root, ridge, right, tolerance * scale)[0]
     return Path(
         model,
         mean,

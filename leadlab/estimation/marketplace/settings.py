@@ -8,8 +8,8 @@ from leadlab.errors import InputError, unknown
 from leadlab.estimation.design.formula import parse_formula
 from leadlab.estimation.design.specification import Specification, as_names
 from leadlab.estimation.history import read_history
-from leadlab.estimation.plain_settings import number, table, whole_number
 from leadlab.estimation.problem import Distribution
+from leadlab.plain_settings import number, table, whole_number
 
 ESTIMATORS = ("integrated", "thesis", "no-effects")
 _SWITCHES = ("control_function", "correlated", "weekdays", "lead_means", "unseen_buyers", "shock")

@@ -1,11 +1,11 @@
 """How the tastes are integrated out."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Literal, get_args
 
-from leadlab.errors import InputError, unknown
+from leadlab.errors import unknown
 from leadlab.limits import require
+from leadlab.plain_settings import whole_number
 
 Integration = Literal["auto", "halton", "mlhs", "sobol", "adaptive", "quadrature"]
 
@@ -26,11 +26,7 @@ class MixedOptions:
         if self.integration not in get_args(Integration):
             raise unknown("integration", self.integration, get_args(Integration))
         for name, least in (("draws", 2), ("seed", 0), ("starts", 1)):
-            value = getattr(self, name)
-            if name == "draws" and value is None:
-                continue
-            if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-                raise InputError(f"{name} is {value!r}. Give a whole number of at least {least}.")
-            object.__setattr__(self, name, int(value))
+            if name != "draws" or self.draws is not None:
+                object.__setattr__(self, name, whole_number(name, getattr(self, name), least=least))
         require("draws", self.draws or 0)
         require("starts", self.starts)

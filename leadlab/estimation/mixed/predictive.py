@@ -5,7 +5,7 @@ gets the population's. Codes from `len(values.mean)` up mark new groups.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import TypeVar
@@ -24,7 +24,7 @@ from leadlab.threads import spread
 Result = TypeVar("Result")
 
 _POPULATION_DRAWS = 512
-_PIECE = 2**18  # rows times draws
+_PIECE = 2**19  # rows times draws
 
 
 def moved(values: GroupValues, groups: Ints | slice, step: Floats | None) -> Floats:
@@ -113,6 +113,9 @@ class Piece:
     sets: slice
     step: Floats | None = None
     shift: Floats | float = 0.0  # of each row's utility
+    layouts: dict[tuple[Predictive, int], tuple[Ints, Ints]] = field(
+        default_factory=dict
+    )  # copies share them
 
     @property
     def rows(self) -> slice:
@@ -131,6 +134,20 @@ class Piece:
     def starts(self) -> Ints:
         return np.asarray(self.whole.problem.starts[self.sets.start : self.sets.stop + 1] - self.rows.start)
 
+    def set_totals(self, values: Floats) -> Floats:
+        """Sets by draws, from rows by draws."""
+        return _set_totals(np.ascontiguousarray(values), self.starts)
+
+    def _layout(self, b: int) -> tuple[Ints, Ints]:
+        """The groups of block b that are present, and each row's place among them."""
+        whole, known = self.whole, self.whole.known[b]
+        if (whole, b) not in self.layouts:
+            codes = whole.problem.blocks[b].groups.codes[self.rows]
+            if (codes >= known).any():
+                codes = np.where(codes < known, codes, known + (codes - known) % whole.population[b].shape[1])
+            self.layouts[whole, b] = np.unique(codes, return_inverse=True)
+        return self.layouts[whole, b]
+
     @cached_property
     def _coefficients(self) -> tuple[Floats, Ints]:
         """Draws of each random coefficient of each group present, and where each row finds its own."""
@@ -140,10 +157,7 @@ class Piece:
         for b, (tastes, values, known) in enumerate(
             zip(whole.tastes, whole.random, whole.known, strict=True)
         ):
-            codes = tastes.block.groups.codes[self.rows]
-            if (codes >= known).any():
-                codes = np.where(codes < known, codes, known + (codes - known) % whole.population[b].shape[1])
-            groups, place = np.unique(codes, return_inverse=True)
+            groups, place = self._layout(b)
             seen, parts = groups < known, []
             if values and seen.any():
                 parts.append(moved(values, groups[seen], self.step)[np.arange(width) % len(values.draws)])
@@ -193,6 +207,16 @@ class Piece:
     def logsums(self) -> Floats:
         """The expected best utility, up to Euler's constant: sets by draws."""
         return self._choices[1]
+
+
+@kernel
+def _set_totals(values: Floats, starts: Ints) -> Floats:
+    totals = np.zeros((len(starts) - 1, values.shape[1]))
+    for s in range(len(totals)):
+        for row in range(starts[s], starts[s + 1]):
+            for draw in range(values.shape[1]):
+                totals[s, draw] += values[row, draw]
+    return totals
 
 
 @kernel

@@ -90,7 +90,8 @@ class Tastes:
         return np.where(curved, second, index), np.where(curved, second, 1.0), second
 
     def index(self, theta: Floats, u: Floats) -> Floats:
-        return self.location(theta) + self.shape(u) @ self.factor(theta).T
+        t, factor = self.shape(u), self.factor(theta)
+        return self.location(theta) + (t * factor[0] if len(factor) == 1 else t @ factor.T)
 
     def coefficients(self, theta: Floats, u: Floats) -> Floats:
         """The whole coefficient of each of the block's columns, beta included."""
@@ -106,16 +107,13 @@ class Tastes:
             slopes[..., i, position] = t[..., j]
         return slopes
 
-    def by_theta(self, theta: Floats, u: Floats, gradient: Floats, hessian: Floats) -> tuple[Floats, Floats]:
-        """Carry a function's gradient and Hessian in the coefficients over to theta[positions]."""
-        gradient, hessian = _chain(gradient, hessian, *self.link(self.index(theta, u))[1:], False)
-        slopes = self.index_by_theta(u)
-        return np.einsum("...d,...dp->...p", gradient, slopes), slopes.swapaxes(-1, -2) @ hessian @ slopes
-
     def by_u(
         self, theta: Floats, u: Floats, gradient: Floats, hessian: Floats, concave: bool = False
     ) -> tuple[Floats, Floats]:
-        """The same, over to u. `concave` drops the terms that could make the Hessian indefinite."""
+        """Carry a function's gradient and Hessian in the coefficients over to u.
+
+        `concave` drops the terms that could make the Hessian indefinite.
+        """
         if self.signs.any():
             gradient, hessian = _chain(gradient, hessian, *self.link(self.index(theta, u))[1:], concave)
         factor = self.factor(theta)

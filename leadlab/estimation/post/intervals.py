@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from leadlab.arrays import Floats
 from leadlab.errors import ConvergenceError, InputError
+from leadlab.estimation.cells import Cells
+from leadlab.estimation.curvature import Curvature
 from leadlab.estimation.mixed.predictive import Piece
 from leadlab.estimation.post.scene import Scene
+from leadlab.estimation.problem import RandomBlock
 from leadlab.estimation.results.estimates import critical_value
+from leadlab.estimation.spectrum import Spectrum
 from leadlab.threads import spread
 
 if TYPE_CHECKING:
@@ -36,9 +39,8 @@ class Uncertainty:
         if level is None:
             return cls(np.empty((0, len(fit.theta))), (), math.nan)
         reach = math.sqrt(critical_value(level, 1, fit.degrees_of_freedom))
-        scale = np.sqrt(np.maximum(np.diag(fit.theta_covariance), 1e-300))
-        values, vectors = np.linalg.eigh(fit.theta_covariance / np.outer(scale, scale))
-        steps = (vectors * np.sqrt(values.clip(0))).T * scale
+        spectrum = Spectrum.of(fit.theta_covariance)
+        steps = spectrum.root(spectrum.values.clip(0)).T
         return cls(steps, _fixed_effect_errors(fit) if fit.absorbed and fixed_effects else (), reach)
 
     def around(self, piece: Piece) -> Iterator[Piece]:
@@ -80,45 +82,32 @@ def std_errors(stack: Floats) -> Floats:
 
 def _fixed_effect_errors(fit: "ChoiceFit") -> tuple[Floats, ...]:
     """With B'B the effects' information, solve B'B e = B'z. z is a basis if levels are few, else random."""
-    from scipy.sparse.linalg import LinearOperator, cg
-
     if fit.data is None:
         raise InputError(
             "Intervals count the errors of the fixed effects, which need the fitted rows. Pass level=None."
         )
     problem = (scene := Scene.of(fit)).predictive.problem
     p = scene.predictive.probabilities()
-    rows, sets = np.arange(len(p)), problem.set_of_row
-    dummies = sparse.hstack(
-        [sparse.csr_array((np.ones(len(p)), (rows, f.codes)), (len(p), f.size)) for f in problem.absorbed],
-        "csr",
-    )
-    shares = sparse.csr_array((p, (sets, rows))) @ dummies
-    mass, none = scene.row_weights * p, problem.weights * (1 - np.bincount(sets, p)).clip(0)
-    own = dummies.T @ sparse.diags_array(mass) @ dummies
-    ridge = 1e-7 * (
-        own.diagonal() + 1e3 * problem.weights.mean()
-    )  # for levels that the data cannot tell apart
-    own, weighted = own + sparse.diags_array(ridge), sparse.diags_array(problem.weights) @ shares
-    size = len(ridge)
-    if size <= _PROBES:
-        information = (own - shares.T @ weighted).toarray()
-        values, vectors = np.linalg.eigh(information - np.diag(ridge))
-        errors = np.linalg.solve(information, vectors * np.sqrt(values.clip(0))).T
+    cells, sets = Cells.of(problem, [*map(RandomBlock, problem.absorbed)]), problem.set_of_row
+    curvature, mass = Curvature(problem, cells, p), scene.row_weights * p
+    # For levels that the data cannot tell apart.
+    ridge = 1e-7 * (cells.totals(mass) + 1e3 * problem.weights.mean())
+    if cells.size <= _PROBES:
+        values, vectors = np.linalg.eigh(information := curvature.cross(np.eye(cells.size)))
+        errors = np.linalg.solve(information + np.diag(ridge), vectors * np.sqrt(values.clip(0)))
     else:
-        operator = LinearOperator((size, size), lambda e: own @ e - weighted.T @ (shares @ e), dtype=float)
-        jacobi = sparse.diags_array(1 / (own.diagonal() - shares.multiply(weighted).sum(axis=0)))
+        roots = np.sqrt(np.r_[mass, problem.weights * (1 - np.bincount(sets, p)).clip(0)])
 
         def probe(number: int) -> Floats:
-            signs = np.random.default_rng(number).choice([-1.0, 1.0], len(p) + len(none))
-            inside, outside = np.sqrt(mass) * signs[: len(p)], np.sqrt(none) * signs[len(p) :]
-            score = dummies.T @ inside - shares.T @ (np.bincount(sets, inside) + outside)
-            error, failed = cg(operator, score, rtol=1e-3, M=jacobi, maxiter=5000)
-            if failed:
-                raise ConvergenceError(
-                    "The fixed effects are too weakly connected for intervals. Pass level=None."
-                )
-            return np.asarray(error / math.sqrt(_PROBES))
+            inside, outside = np.split(
+                roots * np.random.default_rng(number).choice([-1.0, 1.0], len(roots)), [len(p)]
+            )
+            return cells.totals(inside - p * (np.bincount(sets, inside) + outside)[sets])
 
-        errors = np.array(spread(probe, range(_PROBES)))
-    return tuple(np.hsplit(errors, np.cumsum([f.size for f in problem.absorbed])[:-1]))
+        scores = np.column_stack(spread(probe, range(_PROBES))) / math.sqrt(_PROBES)
+        errors, met = curvature.solve_intercepts(ridge, scores, 1e-3)
+        if not met:
+            raise ConvergenceError(
+                "The fixed effects are too weakly connected for intervals. Pass level=None."
+            )
+    return tuple(np.hsplit(errors.T, cells.edges[1:-1]))

@@ -61,9 +61,10 @@ def _row_responses(scene: Scene, change: Floats | None, errors: Uncertainty) -> 
 
     def work(piece: Piece) -> Floats:
         p, pushes = piece.probabilities, _pushes(piece, change)
-        inside = np.repeat(np.add.reduceat(p, piece.starts[:-1]), np.diff(piece.starts), axis=0)
-        terms = pushes * (1 - p), pushes * (p - inside), pushes * (inside - 1), p, inside - p
-        return np.array([scene.weights(piece) @ term.mean(axis=1) for term in terms])
+        inside, pushed, own = map(piece.set_totals, (p, pushes, pushes * p))
+        rivals = np.diff(piece.starts)[:, None] - 1
+        terms = pushed - own, own - pushed * inside, pushed * (inside - 1), inside, rivals * inside
+        return np.array([piece.weights @ term.mean(axis=1) for term in terms])
 
     return errors.totals(scene, work)
 

@@ -111,5 +111,5 @@ def consumer_surplus(scene: Scene, baseline: Scene | None, price: str, errors: U
 
 def _marginal_utility(piece: Piece, cost: Floats) -> Floats:
     """Of money, sets by draws. Where it differs among a set's rows, they count by their probabilities."""
-    p, starts = piece.probabilities + 1e-300, piece.starts[:-1]
-    return np.asarray(np.add.reduceat(p * piece.slopes(cost), starts) / np.add.reduceat(p, starts))
+    p = piece.probabilities + 1e-300
+    return np.asarray(piece.set_totals(p * piece.slopes(cost)) / piece.set_totals(p))

@@ -13,7 +13,8 @@ from leadlab.errors import IdentificationError, InputError
 from leadlab.files import FilePath, write_text
 from leadlab.learning.bandits.moves import checked_budget
 from leadlab.learning.bandits.policies import Rewards, StrategyAware, checked_actions, checked_preferences
-from leadlab.learning.checks import dimension, finite, positive, whole
+from leadlab.learning.checks import dimension, finite
+from leadlab.plain_settings import number, whole_number
 
 FORMAT = "leadlab-policy"
 VERSION = 1
@@ -29,8 +30,13 @@ def practical_exploration(dim: int, horizon: int, actions: int = 2) -> int:
 def corollary_exploration(dim: int, horizon: int, *, bound: float, noise: float, spread: float) -> int:
     """Corollary B.6's length, for features within +-`bound` with standard deviation `spread`, and reward
     noise with standard deviation `noise`. It often takes the whole horizon."""
-    scale = positive("bound", bound) * positive("noise", noise) / positive("spread", spread) ** 2
-    confidence = whole("dim", dim) * np.log(4.0 * dim * float(whole("horizon", horizon)) ** 4)
+    scale = (
+        number("bound", bound, above=0)
+        * number("noise", noise, above=0)
+        / number("spread", spread, above=0) ** 2
+    )
+    dim, horizon = whole_number("dim", dim), whole_number("horizon", horizon)
+    confidence = dim * np.log(4.0 * dim * float(horizon) ** 4)
     return min(int(np.ceil(4 * (scale * horizon) ** (2 / 3) * confidence ** (1 / 3))), horizon)
 
 
@@ -51,12 +57,16 @@ class ExploreFirst:
         exploration: int | None = None,
         seed: int = 0,
     ) -> None:
-        self.dim, self.horizon, self.seed = dimension(dim), whole("horizon", horizon), whole("seed", seed, 0)
+        self.dim, self.horizon, self.seed = (
+            dimension(dim),
+            whole_number("horizon", horizon),
+            whole_number("seed", seed, least=0),
+        )
         self.budget = checked_budget(budget, self.dim)
         self.agent_rewards = checked_preferences(agent_rewards)
         actions = len(self.agent_rewards)
         default = practical_exploration(self.dim, self.horizon, actions)
-        self.exploration = default if exploration is None else whole("exploration", exploration)
+        self.exploration = default if exploration is None else whole_number("exploration", exploration)
         self.names: dict[str, list[str]] = {}
         self.rounds = 0
         self.policy: StrategyAware | None = None
@@ -208,7 +218,7 @@ class ExploreFirst:
             raise InputError(f"this release reads version {VERSION} of the format {FORMAT!r}.")
         settings = ("dim", "horizon", "budget", "agent_rewards", "exploration", "seed")
         self = cls(**{name: state[name] for name in settings})
-        self.rounds = whole("rounds", state["rounds"], 0)
+        self.rounds = whole_number("rounds", state["rounds"], least=0)
         self.names = {kind: [str(name) for name in names] for kind, names in state["names"].items()}
         self._counts = finite("counts", state["counts"], *self._counts.shape)
         self._means = finite("means", state["means"], *self._means.shape)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from leadlab.arrays import Floats, Ints
 from leadlab.learning.bandits.policies import Policy, Rewards, StrategyAware
-from leadlab.learning.checks import positive, whole
+from leadlab.plain_settings import number, whole_number
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ def inseparable_population(budget: float = 0.3, each: int = 20) -> Population:
     Agents prefer action 1, whose region is a wedge. Shifts that keep out the groups just outside its
     sides push its tip beyond the reach of the group that belongs there.
     """
-    gap = 0.1 * positive("budget", budget)
-    across = np.linspace(0.1, 4.0, whole("each", each)) * budget
+    gap = 0.1 * number("budget", budget, above=0)
+    across = np.linspace(0.1, 4.0, each := whole_number("each", each)) * budget
     sides = [np.column_stack([sign * across, 2 * across + up]) for sign in (1, -1) for up in (-2 * gap, gap)]
     types = np.vstack([np.tile([0.0, gap], (each, 1)), *sides])
     return Population(

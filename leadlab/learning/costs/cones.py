@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError, unknown
-from leadlab.learning.checks import finite, unit, whole
+from leadlab.learning.checks import finite, unit
 from leadlab.learning.costs.geometry import CostCone, Prior, enclose
 from leadlab.learning.costs.online import OnlineLearner
+from leadlab.plain_settings import whole_number
 
 # With a smaller tolerance, rounding pushes the true cost out of the cone.
 _LEAST_TOLERANCE = 1e-7
@@ -88,7 +89,7 @@ class EllipsoidalCones(OnlineLearner):
             raise unknown("weights", weights, ["exact", "paper"])
         super().__init__(dim, horizon, prior=prior)
         self._exact = weights == "exact"
-        self._tolerance = _tolerance(dim, horizon)
+        self._tolerance = _tolerance(self.dim, horizon)
         if axis is None and angle is None:
             centre = CostCone(self._prior).circumcenter()
             axis, angle = centre.axis, centre.angle
@@ -120,9 +121,9 @@ class ProjectedCones(OnlineLearner):
 
     def __init__(self, dim: int, horizon: int) -> None:
         super().__init__(dim, horizon)
-        self._tolerance = _tolerance(dim, horizon)
-        self._spanning: Floats = np.empty((0, dim))
-        self.basis: Floats = np.empty((0, dim))
+        self._tolerance = _tolerance(self.dim, horizon)
+        self._spanning: Floats = np.empty((0, self.dim))
+        self.basis: Floats = np.empty((0, self.dim))
         self.cone: EllipsoidalCone | None = None
 
     def gauge(self, cost: ArrayLike) -> float:
@@ -145,4 +146,4 @@ class ProjectedCones(OnlineLearner):
 
 def _tolerance(dim: int, horizon: int) -> float:
     """A round in which the cone is narrower than this costs at most this, and changes nothing."""
-    return max(dim / whole("horizon", horizon), _LEAST_TOLERANCE)
+    return max(dim / whole_number("horizon", horizon), _LEAST_TOLERANCE)

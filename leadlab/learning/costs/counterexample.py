@@ -3,9 +3,10 @@
 import numpy as np
 
 from leadlab.arrays import Floats
-from leadlab.learning.checks import unit, whole
+from leadlab.learning.checks import unit
 from leadlab.learning.costs.forward import Menu
 from leadlab.learning.costs.online import OnlineLearner
+from leadlab.plain_settings import whole_number
 
 
 class GreedyTrap:
@@ -21,7 +22,7 @@ class GreedyTrap:
 
     def regret(self, learner: OnlineLearner, rounds: int) -> Floats:
         """Cumulative regret when each menu has two actions that the proxy only just ranks wrongly."""
-        losses = np.zeros(whole("rounds", rounds))
+        losses = np.zeros(rounds := whole_number("rounds", rounds))
         for at in range(rounds):
             proxy = learner.cost
             towards = unit(self.cost - proxy * (proxy @ self.cost))

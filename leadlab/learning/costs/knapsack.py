@@ -7,7 +7,8 @@ import numpy as np
 
 from leadlab.arrays import Floats, Ints
 from leadlab.compiled import inlined, kernel
-from leadlab.learning.checks import unit, whole
+from leadlab.learning.checks import unit
+from leadlab.plain_settings import whole_number
 
 if TYPE_CHECKING:
     from leadlab.learning.costs.online import OnlineLearner
@@ -55,8 +56,9 @@ def knapsack_expert(
     off each round by Gaussian noise of about that length.
     """
     rng = np.random.default_rng(seed)
-    cost = unit(np.abs(rng.standard_normal(whole("dim", dim))))
-    features = rng.uniform(-1, 1, (whole("rounds", rounds), ITEMS, dim))
+    dim, rounds = whole_number("dim", dim), whole_number("rounds", rounds)
+    cost = unit(np.abs(rng.standard_normal(dim)))
+    features = rng.uniform(-1, 1, (rounds, ITEMS, dim))
     prices = rng.uniform(1, 10, (rounds, ITEMS))
     budgets = rng.uniform(0.2, 0.6, rounds) * prices.sum(axis=1)
     best = _solve_all(features @ cost, prices, budgets)

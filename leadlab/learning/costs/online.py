@@ -8,9 +8,10 @@ from scipy.special import softmax
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError
-from leadlab.learning.checks import dimension, finite, unit, whole
+from leadlab.learning.checks import dimension, finite, unit
 from leadlab.learning.costs.forward import Forward, solve
 from leadlab.learning.costs.geometry import CostCone, Prior, hull_direction, nearest_in_cone, prior_rows
+from leadlab.plain_settings import whole_number
 
 
 class OnlineLearner(ABC):
@@ -21,7 +22,7 @@ class OnlineLearner(ABC):
 
     def __init__(self, dim: int, horizon: int | None = None, *, prior: Prior = None) -> None:
         self.dim = dimension(dim)
-        self.horizon = None if horizon is None else whole("horizon", horizon)
+        self.horizon = None if horizon is None else whole_number("horizon", horizon)
         self.mistakes = 0
         self._prior = prior_rows(prior, self.dim)
         self._first = hull_direction(self._prior)[0] if len(self._prior) else np.eye(1, self.dim)[0]

@@ -16,7 +16,7 @@ from sklearn.utils.validation import validate_data
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError, LeadlabError, unknown
-from leadlab.learning.checks import finite, positive, whole
+from leadlab.learning.checks import finite
 from leadlab.learning.curves.first_order import FirstOrder, StepSettings
 from leadlab.learning.curves.grid import Convolution, GaussianBlur, Kernel, checked_grid, quadrature
 from leadlab.learning.curves.learners import SplineLearner, TreeLearner
@@ -24,6 +24,7 @@ from leadlab.learning.curves.second_order import SecondOrder
 from leadlab.learning.curves.smoothing import CrossValidatedSpline, Evidence
 from leadlab.learning.curves.stream import Samples, StepRule
 from leadlab.limits import require
+from leadlab.plain_settings import number, whole_number
 from leadlab.threads import serial_blas
 
 Loss = Literal["squared", "logistic"]
@@ -204,10 +205,12 @@ class SGDSIP(InverseProblem):
         elif leaves is not None:
             learner = TreeLearner(quadrature(samples.grid), leaves)
         paper = self.steps == "paper"
-        rate = (1.0 if paper else self._STABLE_RATE) if self.rate is None else positive("rate", self.rate)
-        seed = None if self.random_state is None else whole("random_state", self.random_state, 0)
+        rate = (
+            (1.0 if paper else self._STABLE_RATE) if self.rate is None else number("rate", self.rate, above=0)
+        )
+        seed = None if self.random_state is None else whole_number("random_state", self.random_state, least=0)
         settings = StepSettings(
-            _classifies(self), self._centred, paper, rate, whole("passes", self.passes), seed, learner
+            _classifies(self), self._centred, paper, rate, whole_number("passes", self.passes), seed, learner
         )
         return FirstOrder.start(samples, y, settings)
 
@@ -248,11 +251,11 @@ class MLSGD(SGDSIP):
 
     def _learner_sizes(self) -> tuple[int | None, int | None]:
         if self.learner == "tree":
-            return None, whole("leaves", self.leaves, 2)
+            return None, whole_number("leaves", self.leaves, least=2)
         if self.learner != "spline":
             raise unknown("learner", self.learner, ["spline", "tree"])
-        require("spline degrees", whole("degrees", self.degrees, 3))
-        return self.degrees, None
+        require("spline degrees", degrees := whole_number("degrees", self.degrees, least=3))
+        return degrees, None
 
 
 class PenalizedSpline(InverseProblem):
@@ -274,6 +277,6 @@ class PenalizedSpline(InverseProblem):
         self.fit_intercept = fit_intercept
 
     def _start(self, samples: Samples, y: Floats) -> StepRule:
-        require("spline degrees", whole("splines", self.splines, 4))
-        smoother = CrossValidatedSpline.on(samples.grid, self.splines)
+        require("spline degrees", splines := whole_number("splines", self.splines, least=4))
+        smoother = CrossValidatedSpline.on(samples.grid, splines)
         return SecondOrder.start(samples, y, smoother, _classifies(self), self._centred)

@@ -9,7 +9,8 @@ from scipy.interpolate import BSpline
 
 from leadlab.arrays import Floats
 from leadlab.errors import InputError
-from leadlab.learning.checks import finite, positive
+from leadlab.learning.checks import finite
+from leadlab.plain_settings import number
 
 Kernel = Callable[[Floats, Floats], ArrayLike]
 
@@ -38,7 +39,7 @@ class GaussianBlur:
     width: float
 
     def __call__(self, lag: Floats) -> Floats:
-        width = positive("width", self.width)
+        width = number("width", self.width, above=0)
         density: Floats = np.exp(-((lag / width) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
         return density
 

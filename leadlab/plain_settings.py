@@ -18,11 +18,15 @@ def table(place: str, value: object, keys: Collection[str] | None = None) -> dic
     return dict(value)
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
 def number(
-    place: str, value: object, *, above: float = -math.inf, least: float = -math.inf, most: float = math.inf
+    place: str, value: Any, *, above: float = -math.inf, least: float = -math.inf, most: float = math.inf
 ) -> float:
     """A finite number within the bounds."""
-    if isinstance(value, Real) and not isinstance(value, bool):
+    if _is_number(value):
         real = float(value)
         if math.isfinite(real) and real > above and least <= real <= most:
             return real
@@ -31,7 +35,8 @@ def number(
     raise InputError(f"{place} is {value!r}. Give a number{wanted}.")
 
 
-def whole_number(place: str, value: object, *, least: int, most: float = math.inf) -> int:
-    if not number(place, value, least=least, most=most).is_integer():
-        raise InputError(f"{place} is {value!r}. Give a whole number.")
-    return int(value)  # type: ignore[call-overload, no-any-return]
+def whole_number(place: str, value: Any, *, least: int = 1, most: float = math.inf) -> int:
+    if _is_number(value) and least <= value <= most and value % 1 == 0:
+        return int(value)
+    bounds = f"from {least} to {most:,.0f}" if math.isfinite(most) else f"of at least {least}"
+    raise InputError(f"{place} is {value!r}. Give a whole number {bounds}.")
