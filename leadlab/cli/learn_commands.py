@@ -13,7 +13,7 @@ from leadlab.cli.learn import LEARNERS
 from leadlab.cli.options import table_settings
 from leadlab.cli.terminal import say, show_table, warn
 from leadlab.data_schemas.log import read_log
-from leadlab.data_schemas.sources import loose
+from leadlab.data_schemas.names import loose
 from leadlab.data_schemas.tables import read_table
 from leadlab.errors import InputError
 from leadlab.files import csv_text, require_not_input, write_csv, write_together

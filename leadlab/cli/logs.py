@@ -19,7 +19,7 @@ from leadlab.data_schemas.schema import KINDS, LOG_SCHEMA, REQUIRED
 from leadlab.data_schemas.tables import require_writable, write_table
 from leadlab.errors import InputError
 from leadlab.estimation.descriptive.summary import summary_statistics
-from leadlab.estimation.design.formula import quote
+from leadlab.estimation.design.terms import quote
 from leadlab.files import write_text
 from leadlab.progress import step
 from leadlab.reports.formats import counted, shown

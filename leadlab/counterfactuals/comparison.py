@@ -9,20 +9,28 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Floats
-from leadlab.counterfactuals.experiment import Arm, Experiment, Model, Result
-from leadlab.counterfactuals.intervals import OverRuns, ratio
+from leadlab.counterfactuals.experiment import Arm, Experiment, Model
+from leadlab.counterfactuals.frames import (
+    LEAST,
+    MOST,
+    assumptions_frame,
+    crossed_frame,
+    differences_frame,
+    empty_signal_frame,
+    equilibria_frame,
+    paths_frame,
+    segments_frame,
+    summary_columns,
+)
 from leadlab.counterfactuals.outcomes import (
     FLOWS,
-    LOWER_IS_BETTER,
     METRICS,
     NEED_HIRES,
     SALES_PER_LEAD,
-    SHARES,
     check_segments,
 )
 from leadlab.counterfactuals.scenarios import (
     DEFAULT_SCENARIOS,
-    HIDDEN_PRICES,
     STATUS_QUO,
     Scenario,
     ScenarioLike,
@@ -36,11 +44,6 @@ from leadlab.limits import require
 from leadlab.plain_settings import whole_number
 from leadlab.tasks import Client
 from leadlab.threads import serial_blas
-
-_SURPLUS = METRICS.index("agent_surplus")
-_LEAST = np.where(np.arange(len(METRICS)) == _SURPLUS, -np.inf, 0.0)
-_MOST = np.where(np.isin(METRICS, SHARES), 1.0, np.inf)
-BETTER = np.where(np.isin(METRICS, LOWER_IS_BETTER), -1.0, 1.0)
 
 
 class Models(Protocol):
@@ -189,26 +192,30 @@ def _compare_market(
         frame = frame[frame["metric"].isin(reported)] if "metric" in frame else frame
         return frame.reset_index(drop=True).assign(market=model.market.name)[["market", *frame.columns]]
 
-    levels = finish(_frame({"scenario": names, "metric": METRICS}, **_summary("value", whole, _LEAST, _MOST)))
+    levels = finish(
+        crossed_frame({"scenario": names, "metric": METRICS}, **summary_columns("value", whole, LEAST, MOST))
+    )
     asked = pd.concat([levels[levels["scenario"] == each.name] for each in scenarios], ignore_index=True)
     profiles = np.array([run[0].profile for run in by_run if run[0].profile is not None])
     check = check_frame(model.market, meter, whole[:, 0], distributions[:, 0], profiles)
-    sales = _frame({"scenario": names, "sales": SALES_PER_LEAD}, **_summary("share", distributions, 0, 1))
-    demand = _frame(
-        {"scenario": names[1:], "flow": FLOWS}, **_summary("purchases", stacked("flows")[:, 1:], 0)
+    sales = crossed_frame(
+        {"scenario": names, "sales": SALES_PER_LEAD}, **summary_columns("share", distributions, 0, 1)
+    )
+    demand = crossed_frame(
+        {"scenario": names[1:], "flow": FLOWS}, **summary_columns("purchases", stacked("flows")[:, 1:], 0)
     )
     return Comparison(
         table=asked.drop(columns="mc_error"),
         levels=levels,
-        differences=finish(_differences(names[1:], whole[:, 1:], whole[:, :1])),
-        segments=finish(_segments(experiment, names, metrics[:, :, 1:])),
+        differences=finish(differences_frame(names[1:], whole[:, 1:], whole[:, :1])),
+        segments=finish(segments_frame(experiment, names, metrics[:, :, 1:])),
         sales=finish(sales),
         demand=finish(demand),
-        equilibria=finish(_equilibria(arms, by_run)),
-        paths=finish(_paths(arms)),
+        equilibria=finish(equilibria_frame(arms, by_run)),
+        paths=finish(paths_frame(arms)),
         check=finish(check),
-        empty_signal=finish(_empty_signal([*names, *(arm.scenario.name for arm in few)], by_run)),
-        assumptions=finish(_assumptions(model, arms)),
+        empty_signal=finish(empty_signal_frame([*names, *(arm.scenario.name for arm in few)], by_run)),
+        assumptions=finish(assumptions_frame(model, arms)),
         notes=(
             *misfit_notes(check),
             *_notes(model, arms, stacked("price_slope")[:, 0], reported),
@@ -217,99 +224,6 @@ def _compare_market(
         runs=runs,
         seed=seed,
     )
-
-
-def _frame(axes: Mapping[str, Sequence[Any]], **columns: Any) -> pd.DataFrame:
-    """One row for each combination of the axes, from arrays of that shape."""
-    shape = [len(labels) for labels in axes.values()]
-    positions = np.indices(shape).reshape(len(shape), -1)
-    keys = {name: np.asarray(axes[name])[each] for name, each in zip(axes, positions, strict=True)}
-    return pd.DataFrame(
-        keys | {name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
-    )
-
-
-def _summary(name: str, values: Floats, *bounds: Floats | float) -> dict[str, Floats]:
-    over = OverRuns.of(values)
-    low, high = over.interval(*bounds)
-    return {name: over.mean, "ci_low": low, "ci_high": high, "mc_error": over.monte_carlo_error}
-
-
-def _differences(names: Sequence[str], values: Floats, baseline: Floats) -> pd.DataFrame:
-    relative = OverRuns.of(ratio(values - baseline, np.abs(baseline)))
-    low, high = relative.interval(np.where(_LEAST == 0, -1, -np.inf))
-    return _frame(
-        {"scenario": np.array(names, str).tolist(), "metric": METRICS},
-        **_summary("difference", values - baseline),
-        relative=relative.mean,
-        relative_low=low,
-        relative_high=high,
-        probability_better=OverRuns.of(BETTER * (values - baseline)).chance_positive,
-    )
-
-
-def _segments(experiment: Experiment, names: Sequence[str], metrics: Floats) -> pd.DataFrame:
-    pairs = [(each.column, label) for each in experiment.meter.groupings for label in each.labels]
-    change = OverRuns.of(metrics - metrics[:, :1])
-    low, high = change.interval()
-    frame = _frame(
-        {"scenario": names, "column": [column for column, _ in pairs], "metric": METRICS},
-        segment=np.array([label for _, label in pairs], str)[:, None],
-        **_summary("value", metrics, _LEAST, _MOST),
-        difference=change.mean,
-        difference_low=low,
-        difference_high=high,
-    )
-    frame.insert(2, "segment", frame.pop("segment"))
-    return frame.dropna(subset="value")
-
-
-def _empty_signal(names: list[str], by_run: list[list[Result]]) -> pd.DataFrame:
-    complete = [run for run in by_run if len(run) == len(names)]
-    if not {"hide", "no-signal"} <= set(names) or not complete:
-        return _differences([], np.empty((1, 0, len(METRICS))), np.empty((1, 0, len(METRICS))))
-    pair = [names.index("no-signal"), names.index("hide")]
-    values = np.array([[run[k].metrics[0] for k in pair] for run in complete])
-    return _differences(["no-signal"], values[:, :1], values[:, 1:])
-
-
-def _equilibria(arms: Sequence[Arm], by_run: list[list[Result]]) -> pd.DataFrame:
-    solved = [[run[k].equilibrium for run in by_run] for k in range(len(arms))]
-    return _frame(
-        {"scenario": [arm.scenario.name for arm in arms], "regime": range(len(arms[0].slope))},
-        rate=[np.mean([each.rates for each in runs], axis=0) for runs in solved],
-        rate_from_below=[arm.sides[0].rates for arm in arms],
-        rate_from_above=[arm.sides[-1].rates for arm in arms],
-        residual=[np.max([np.abs(each.residual) for each in runs], axis=0) for runs in solved],
-        tolerance=[np.max([each.tolerance for each in runs], axis=0) for runs in solved],
-        replays=[[np.mean([len(each.beliefs) for each in runs])] for runs in solved],
-        unique=[[arm.unique] for arm in arms],
-    )
-
-
-def _paths(arms: Sequence[Arm]) -> pd.DataFrame:
-    records = [
-        (arm.scenario.name, start, step, regime, belief, side.realised[step, regime])
-        for arm in arms
-        for start, side in zip(("below", "above"), arm.sides, strict=True)
-        for (step, regime), belief in np.ndenumerate(side.beliefs)
-    ]
-    return pd.DataFrame(records, columns=["scenario", "start", "step", "regime", "belief", "realised"])
-
-
-def _assumptions(model: Model, arms: Sequence[Arm]) -> pd.DataFrame:
-    records = []
-    for scenario in (arm.scenario for arm in arms):
-        lines = [scenario.describe()]
-        if scenario.hides or scenario.partial:
-            moves = not model.price_rule.flat or scenario.price_per_sale
-            treatment = HIDDEN_PRICES[scenario.hidden_prices] if moves else "prices do not depend on it"
-            lines.append(f"Where the count is not shown, {treatment}.")
-            lines.append(
-                "Surplus values a purchase at the lead's true count, not at the count that was expected."
-            )
-        records += [(scenario.name, line) for line in lines]
-    return pd.DataFrame(records, columns=["scenario", "assumption"])
 
 
 def _notes(model: Model, arms: Sequence[Arm], price_slopes: Floats, reported: Sequence[str]) -> list[str]:

@@ -9,9 +9,10 @@ from leadlab import limits
 from leadlab.arrays import Bools, Ints
 from leadlab.data_schemas.choice_sets import in_zone
 from leadlab.data_schemas.defects import Defect, in_rows
+from leadlab.data_schemas.gathering import codes_of, taken
+from leadlab.data_schemas.names import loose
 from leadlab.data_schemas.ordering import (
     MICROSECONDS_PER_HOUR,
-    codes_of,
     events_before,
     instants,
     opens_group,
@@ -19,10 +20,8 @@ from leadlab.data_schemas.ordering import (
     packed,
     repeated_rows,
     running_maximum,
-    taken,
 )
 from leadlab.data_schemas.schema import FILL_IN
-from leadlab.data_schemas.sources import loose
 from leadlab.threads import by_rows, together
 
 _ROUNDING_HOURS = 1 / 60  # stamps are often cut to the minute

@@ -6,22 +6,19 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Ints
+from leadlab.data_schemas.gathering import factorized, placed, taken, taken_rows
 from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import (
     MICROSECONDS_PER_HOUR,
     codes_by_first_view,
     earlier_in_group,
     events_before,
-    factorized,
     in_company,
     instants,
     opens_group,
     order_by,
-    placed,
     repeated_rows,
     running_maximum,
-    taken,
-    taken_rows,
 )
 from leadlab.threads import by_rows, spread, together
 

@@ -19,9 +19,10 @@ from leadlab.data_schemas.cells import (
     is_text,
 )
 from leadlab.data_schemas.defects import Defect
+from leadlab.data_schemas.names import find_column
 from leadlab.data_schemas.reading import Reading
 from leadlab.data_schemas.schema import KINDS, LOG_SCHEMA, schema_defects
-from leadlab.data_schemas.sources import Source, digest_of, find_column, holds_only_text, load_cells
+from leadlab.data_schemas.sources import Source, digest_of, holds_only_text, load_cells
 from leadlab.data_schemas.times import read_times
 from leadlab.errors import InputError, unknown
 from leadlab.threads import spread

@@ -16,12 +16,14 @@ from leadlab.data_schemas import checks
 from leadlab.data_schemas.choice_sets import build_market, without_unused_levels
 from leadlab.data_schemas.columns import Table, absent_columns, located, read_typed
 from leadlab.data_schemas.defects import Defect, refuse
+from leadlab.data_schemas.gathering import codes_of
 from leadlab.data_schemas.joining import KEYS, join
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import codes_of, packed
+from leadlab.data_schemas.names import find_column, loose
+from leadlab.data_schemas.ordering import packed
 from leadlab.data_schemas.reading import Reading, reading_from, require_lifetime
 from leadlab.data_schemas.schema import KINDS, REQUIRED
-from leadlab.data_schemas.sources import Source, find_column, loose
+from leadlab.data_schemas.sources import Source
 from leadlab.data_schemas.tables import respelled
 from leadlab.data_schemas.times import Dates, intervention_dates, local_zone, on_local_clock
 from leadlab.errors import InputError, unknown

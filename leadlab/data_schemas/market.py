@@ -7,13 +7,8 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
-from leadlab.data_schemas.ordering import (
-    MICROSECONDS_PER_HOUR,
-    earlier_in_group,
-    opens_group,
-    order_by,
-    taken,
-)
+from leadlab.data_schemas.gathering import taken
+from leadlab.data_schemas.ordering import MICROSECONDS_PER_HOUR, earlier_in_group, opens_group, order_by
 from leadlab.threads import by_rows
 
 

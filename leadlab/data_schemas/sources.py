@@ -1,10 +1,7 @@
 """A file or a frame as a table of cells, before any of them is given a meaning."""
 
 import hashlib
-import io
 import os
-import re
-import tempfile
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
@@ -16,35 +13,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leadlab import limits
-from leadlab.data_schemas.defects import in_rows, refuse
+from leadlab.data_schemas.grids import (
+    below_header,
+    delimited_grid,
+    workbook_grid,
+)
 from leadlab.data_schemas.reading import Reading
-from leadlab.errors import InputError, LeadlabError, unknown
+from leadlab.errors import InputError, LeadlabError
 from leadlab.threads import spread
 
 Source = Any  # a path, a pandas frame, or anything that exports an Arrow stream, such as a Polars frame
 
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_PREAMBLE_ROWS = 50
 _LARGE_FILE_ROWS = 500_000
-# Without a limit DuckDB keeps every block of the file that it has read.
-_DUCKDB: dict[str, Any] = {"threads": 1, "memory_limit": "256MB", "autoinstall_known_extensions": False}
-
-
-def loose(name: object) -> str:
-    """What is left of a column's name without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name)).casefold())
-
-
-def find_column(name: str, columns: Collection[str]) -> str | None:
-    """The column of that name, or the only one that differs from it in case, spaces or punctuation."""
-    if name in columns:
-        return name
-    matches = [column for column in columns if loose(column) == loose(name)]
-    if len(matches) > 1:
-        raise InputError(f"Columns {matches} could each be `{name}`. Rename one, or choose under `columns`.")
-    return matches[0] if matches else None
 
 
 def is_path(source: Source) -> bool:
@@ -158,10 +140,10 @@ def _load_file(path: Path, reading: Reading, expected: Collection[str]) -> pd.Da
         return _numbered(_from_parquet(parquet_dataset(path)))
     if suffix == ".dta":
         return _numbered(pd.read_stata(path))
-    grid = _workbook(path, reading, expected) if suffix in _WORKBOOKS else _delimited(path, reading)
+    grid = workbook_grid(path, reading, expected) if suffix in _WORKBOOKS else delimited_grid(path, reading)
     if grid.num_columns == 1 and grid.num_rows > 1 and len(expected) > 1 and suffix not in _WORKBOOKS:
         raise InputError(f"{path} reads as a single column. Set `separator`, or look for an unclosed quote.")
-    return _below_header(grid, expected)
+    return _numbered(below_header(grid, expected))
 
 
 def _from_parquet(dataset: Any) -> pd.DataFrame:
@@ -185,112 +167,6 @@ def parquet_dataset(path: Path) -> Any:
         names = found.set(found.get_field_index("market"), pa.field("market", pa.string()))
         dataset = ds.dataset(path.resolve(), partitioning=ds.partitioning(names, flavor="hive"))
     return dataset
-
-
-def _workbook(path: Path, reading: Reading, expected: Collection[str]) -> pa.Table:
-    with pd.ExcelFile(path, engine="calamine") as book:
-        names = [str(name) for name in book.sheet_names]
-        if reading.sheet is not None and reading.sheet not in names:
-            raise unknown("sheet", reading.sheet, names)
-        sheets = pd.read_excel(
-            book, names if reading.sheet is None else [reading.sheet], header=None, dtype=str, na_filter=False
-        )
-    grids = {
-        name: _trimmed(
-            pa.record_batch(
-                {str(label): pa.array(cells.tolist(), pa.string()) for label, cells in sheet.items()}
-            )
-        )
-        for name, sheet in sheets.items()
-        if not sheet.empty
-    }
-    named = {name: grid for name, grid in grids.items() if max(_names_found(_top(grid), expected)) > 1}
-    if len(named or grids) > 1:
-        raise InputError(f"{path} has the sheets {list(grids)}. Set `sheet` to the one that holds the data.")
-    return next(iter((named or grids).values()), pa.table({}))
-
-
-def _delimited(path: Path, reading: Reading) -> pa.Table:
-    import duckdb
-
-    with tempfile.TemporaryDirectory() as folder:
-        # DuckDB gets a UTF-8 copy under our own name: it would take a user's path for a pattern or a URL.
-        copy, lines = Path(folder, "table.csv"), 0
-        with (
-            path.open("rb") as file,
-            pa.input_stream(file, compression=_COMPRESSIONS.get(path.suffix.lower())) as stream,
-            io.TextIOWrapper(stream, reading.encoding) as text,
-            copy.open("w", encoding="utf-8", newline="") as plain,
-        ):
-            while block := text.read(1 << 22):
-                lines += block.count("\n")
-                limits.require("rows", lines - 1, f"the start of {path}")
-                plain.write(block)
-        separator: dict[str, Any] = {"sep": reading.separator} if reading.separator else {}
-        with duckdb.connect(config={**_DUCKDB, "temp_directory": folder}) as database:
-            database.execute("SET enable_progress_bar = false")
-            relation = database.read_csv(
-                str(copy),
-                header=False,
-                all_varchar=True,
-                null_padding=True,
-                parallel=False,
-                quotechar='"',
-                escapechar='"',
-                comment="",
-                sample_size=2048,
-                hive_partitioning=False,
-                **separator,
-            )
-            limits.require("columns", len(relation.columns), str(path))
-            batches = [_trimmed(batch) for batch in pa.RecordBatchReader.from_stream(relation)]
-            return pa.concat_tables(batches) if batches else pa.table({})
-
-
-def _trimmed(grid: pa.RecordBatch) -> pa.Table:
-    """Cells without the spaces around them, and null where nothing is left."""
-    columns = []
-    for cells in map(pc.utf8_trim_whitespace, grid.columns):
-        empty = pc.equal(pc.binary_length(cells), 0)
-        # A copy, because a trimmed array shares a buffer with its source and would keep all of it alive.
-        columns.append(pc.if_else(empty, None, cells) if pc.any(empty).as_py() else pa.concat_arrays([cells]))
-    return pa.table(columns, grid.column_names)
-
-
-def _top(grid: pa.Table) -> list[list[str]]:
-    return [[(cell or "").strip() for cell in row.values()] for row in grid[:_PREAMBLE_ROWS].to_pylist()]
-
-
-def _names_found(rows: list[list[str]], expected: Collection[str]) -> list[int]:
-    wanted = {loose(name) for name in expected}
-    return [len(wanted & {loose(cell) for cell in row}) for row in rows]
-
-
-def _below_header(grid: pa.Table, expected: Collection[str]) -> pd.DataFrame:
-    """Name the columns of a grid of text. Rows above the header and empty rows hold no data."""
-    if not grid.num_rows:
-        return pd.DataFrame()
-    top = _top(grid)
-    known = _names_found(top, expected)
-    filled = [sum(map(bool, row)) for row in top]
-    wide = [count > max(filled) / 2 for count in filled]
-    at = int(np.argmax(known if max(known) else wide))
-
-    columns, stray = {}, []
-    for position, (name, cells) in enumerate(zip(top[at], grid[at + 1 :].columns, strict=True)):
-        column = pd.Series(pd.arrays.ArrowExtensionArray(cells))
-        if name or (position == 0 and column.notna().any()):
-            columns[position] = column.rename(name or "row_label")
-        else:
-            column = column.rename(f"column {position + 1}").set_axis(column.index + 1)
-            stray += in_rows(
-                column.notna(),
-                column,
-                "a value under no header",
-                "Name the column, or put quotes around text that holds the separator.",
-            )
-    refuse(stray)
-    return _numbered(pd.concat(columns.values(), axis=1)) if columns else pd.DataFrame()
 
 
 def holds_only_text(source: Source) -> bool:

@@ -9,8 +9,9 @@ import pandas as pd
 
 from leadlab.data_schemas.cells import Spellings, as_found, as_labels, decimal_mark, is_text
 from leadlab.data_schemas.defects import Defect, refuse
+from leadlab.data_schemas.names import find_column
 from leadlab.data_schemas.reading import reading_from
-from leadlab.data_schemas.sources import Source, find_column, load_cells
+from leadlab.data_schemas.sources import Source, load_cells
 from leadlab.errors import InputError, unknown
 from leadlab.files import FilePath, atomic
 

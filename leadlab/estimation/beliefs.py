@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from leadlab.arrays import Bools, Floats, Ints
+from leadlab.data_schemas.gathering import placed, taken
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import earlier_in_group, opens_group, placed, taken
+from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import IdentificationError
 from leadlab.threads import by_rows
 

@@ -9,13 +9,15 @@ import pandas as pd
 
 from leadlab.arrays import Floats, Ints
 from leadlab.data_schemas.ordering import order_by
-from leadlab.estimation.control_function.controls import Controls, add_controls, endogenous_terms
+from leadlab.estimation.control_function.adding import add_controls, endogenous_terms
+from leadlab.estimation.control_function.controls import Controls
 from leadlab.estimation.control_function.results import residual_name
 from leadlab.estimation.covariance import Errors, Step, covariance, inverse_information
 from leadlab.estimation.design.building import Design, Specification, build_design
 from leadlab.estimation.design.columns import as_frame
-from leadlab.estimation.design.formula import Encoder, fit_instruments, parse_formula
+from leadlab.estimation.design.formula import Encoder, fit_instruments
 from leadlab.estimation.design.specification import CovarianceKind, Names, as_names
+from leadlab.estimation.design.terms import parse_formula
 from leadlab.estimation.identification import check_identified, explain_failure
 from leadlab.estimation.mixed.options import Integration, MixedOptions
 from leadlab.estimation.problem import Distribution, GroupValues, Problem, Solution

@@ -11,7 +11,8 @@ from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import earlier_in_group, opens_group
 from leadlab.errors import ConvergenceError, InputError
 from leadlab.estimation.choice import fit_choice
-from leadlab.estimation.design.formula import INTERCEPT, Encoder, Formula, fit_encoder, parse_formula, quote
+from leadlab.estimation.design.formula import Encoder, fit_encoder
+from leadlab.estimation.design.terms import INTERCEPT, Formula, parse_formula, quote
 from leadlab.estimation.history import BUDGET, find_history
 from leadlab.estimation.results.choice import ChoiceFit
 from leadlab.estimation.utility import FUTURE, OBSERVED, PRICE

@@ -12,7 +12,7 @@ from leadlab.arrays import Bools, Floats
 from leadlab.errors import IdentificationError
 from leadlab.estimation.covariance import Errors
 from leadlab.estimation.design.columns import first_few, nested, set_factor
-from leadlab.estimation.design.formula import INTERCEPT
+from leadlab.estimation.design.terms import INTERCEPT
 from leadlab.estimation.problem import Factor, Problem
 
 LEAST_CLUSTERS = 5

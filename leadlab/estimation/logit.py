@@ -10,11 +10,11 @@ from scipy import linalg
 
 from leadlab.arrays import Bools, Floats, Ints
 from leadlab.compiled import kernel
-from leadlab.data_schemas.ordering import taken
+from leadlab.data_schemas.gathering import taken
 from leadlab.errors import ConvergenceError, IdentificationError
 from leadlab.estimation.cells import Cells
 from leadlab.estimation.curvature import Curvature
-from leadlab.estimation.design.formula import INTERCEPT
+from leadlab.estimation.design.terms import INTERCEPT
 from leadlab.estimation.problem import Factor, GroupValues, Problem, RandomBlock, Solution
 from leadlab.estimation.spectrum import Spectrum
 from leadlab.threads import serial_blas, spread

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from leadlab.arrays import Bools, Floats, Ints
+from leadlab.data_schemas.gathering import taken
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import opens_group, taken
+from leadlab.data_schemas.ordering import opens_group
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
 from leadlab.plain_settings import number, table

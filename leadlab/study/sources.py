@@ -14,7 +14,8 @@ from leadlab.counterfactuals.search import read_family, read_goal
 from leadlab.data_schemas.defects import refuse
 from leadlab.data_schemas.log import Inspection, LeadLog, inspect_log
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.sources import digest_of, find_column, parquet_dataset
+from leadlab.data_schemas.names import find_column
+from leadlab.data_schemas.sources import digest_of, parquet_dataset
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.marketplace import MarketFit, MarketFits
 from leadlab.estimation.marketplace.frame import DERIVED

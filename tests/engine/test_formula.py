@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 from leadlab.errors import InputError, LimitError
-from leadlab.estimation.design.formula import fit_encoder, parse_formula
+from leadlab.estimation.design.formula import fit_encoder
+from leadlab.estimation.design.terms import parse_formula
 
 
 @pytest.fixture

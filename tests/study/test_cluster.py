@@ -77,8 +77,7 @@ def test_nothing_is_lost_when_a_worker_is_killed_midway(tmp_path, cluster, monke
         "compare": {"runs": 2},
         "scenario": ["display"],
     }
-    sample = study | {"model": study["model"] | {"markets": names[::25]}}
-    expected = ll.run_study(sample, tmp_path / "here").tables
+    expected = ll.run_study(study, tmp_path / "here").tables
 
     @contextmanager
     def kill_midway(description, total):
@@ -93,7 +92,4 @@ def test_nothing_is_lost_when_a_worker_is_killed_midway(tmp_path, cluster, monke
         progress.display.reset(token)
     assert workers[0].poll() is not None and list(result.markets) == names and not result.failures
     for name, table in expected.items():
-        found = result.tables[name]
-        pd.testing.assert_frame_equal(
-            found[found["market"].isin(names[::25])].reset_index(drop=True), table, check_exact=True
-        )
+        pd.testing.assert_frame_equal(result.tables[name], table, check_exact=True)

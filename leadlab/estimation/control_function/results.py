@@ -8,7 +8,8 @@ import pandas as pd
 from leadlab.errors import InputError
 from leadlab.estimation.control_function.sets import Intervals, ReducedForm, describe
 from leadlab.estimation.design.columns import known_codes
-from leadlab.estimation.design.formula import INTERCEPT, Encoder
+from leadlab.estimation.design.formula import Encoder
+from leadlab.estimation.design.terms import INTERCEPT
 from leadlab.estimation.results.estimates import Estimates, HypothesisTest
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Floats, Ints
-from leadlab.data_schemas.ordering import order_by, taken
+from leadlab.data_schemas.gathering import taken
+from leadlab.data_schemas.ordering import order_by
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.design.columns import (
     column_of,
@@ -20,8 +21,9 @@ from leadlab.estimation.design.columns import (
     rows_at_fault,
     set_factor,
 )
-from leadlab.estimation.design.formula import Encoder, fit_encoder, parse_formula
+from leadlab.estimation.design.formula import Encoder, fit_encoder
 from leadlab.estimation.design.specification import Specification
+from leadlab.estimation.design.terms import parse_formula
 from leadlab.estimation.problem import Distribution, Factor, Problem, RandomBlock
 from leadlab.limits import require
 

@@ -8,7 +8,8 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from leadlab.arrays import Bools, Floats, Ints
-from leadlab.data_schemas.ordering import dense_rank, factorized, packed, positions, taken
+from leadlab.data_schemas.gathering import factorized, positions, taken
+from leadlab.data_schemas.ordering import dense_rank, packed
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.problem import Factor, Problem
 

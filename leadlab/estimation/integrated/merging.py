@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from leadlab.estimation.design.formula import INTERCEPT
+from leadlab.estimation.design.terms import INTERCEPT
 from leadlab.estimation.mixed.tastes import tastes_of
 from leadlab.estimation.problem import GroupValues, Problem, RandomBlock, Solution
 

@@ -6,7 +6,7 @@ from leadlab.arrays import Floats, Ints
 from leadlab.data_schemas.market import Market
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.covariance import Step
-from leadlab.estimation.design.formula import INTERCEPT
+from leadlab.estimation.design.terms import INTERCEPT
 from leadlab.estimation.problem import Problem, Solution
 from leadlab.estimation.utility import FUTURE
 from leadlab.threads import by_rows

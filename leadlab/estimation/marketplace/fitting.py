@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from leadlab.arrays import Bools
+from leadlab.data_schemas.gathering import factorized
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import factorized
 from leadlab.errors import IdentificationError, LeadlabError, unknown
 from leadlab.estimation.beliefs import fit_beliefs
 from leadlab.estimation.closing import fit_closing

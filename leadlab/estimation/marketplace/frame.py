@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
+from leadlab.data_schemas.gathering import taken, taken_rows
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import taken, taken_rows
 from leadlab.errors import InputError, unknown
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.design.columns import first_few, holds_numbers

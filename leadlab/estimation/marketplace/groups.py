@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Ints
+from leadlab.data_schemas.gathering import taken
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import taken
 from leadlab.estimation.problem import Factor
 from leadlab.threads import by_rows
 

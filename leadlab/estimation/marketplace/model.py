@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from leadlab.arrays import Bools, Floats, Ints
+from leadlab.data_schemas.gathering import taken
 from leadlab.data_schemas.market import Market
-from leadlab.data_schemas.ordering import taken
 from leadlab.errors import IdentificationError
 from leadlab.estimation.beliefs import Beliefs
 from leadlab.estimation.choice import FittedRows, choose_errors, collect_fit, first_stage

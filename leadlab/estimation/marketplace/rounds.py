@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from leadlab.arrays import Ints
-from leadlab.data_schemas.ordering import positions
+from leadlab.data_schemas.gathering import positions
 from leadlab.estimation.marketplace.frame import REPEAT, Choices
 from leadlab.estimation.problem import ABSENT, Problem, Solution, Unordered
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.design.formula import parse_formula
 from leadlab.estimation.design.specification import Specification, as_names
+from leadlab.estimation.design.terms import parse_formula
 from leadlab.estimation.history import read_history
 from leadlab.estimation.problem import Distribution
 from leadlab.plain_settings import number, table, whole_number

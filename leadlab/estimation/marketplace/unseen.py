@@ -15,7 +15,8 @@ from leadlab.arrays import Bools, Floats, Ints
 from leadlab.data_schemas.market import Market
 from leadlab.data_schemas.ordering import opens_group, packed
 from leadlab.estimation.beliefs import Beliefs
-from leadlab.estimation.design.formula import INTERCEPT, Encoder
+from leadlab.estimation.design.formula import Encoder
+from leadlab.estimation.design.terms import INTERCEPT
 from leadlab.estimation.history import History, UnsoldFlag, late_and_unsold
 from leadlab.estimation.identification import redundant_columns
 from leadlab.estimation.integrated import SharedEffect, solve_integrated

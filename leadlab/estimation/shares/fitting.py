@@ -9,11 +9,12 @@ import pandas as pd
 
 from leadlab.arrays import Floats
 from leadlab.errors import IdentificationError, InputError, unknown
-from leadlab.estimation.control_function.controls import endogenous_terms
+from leadlab.estimation.control_function.adding import endogenous_terms
 from leadlab.estimation.control_function.stage import WEAK_F, FirstStage, Sample
 from leadlab.estimation.design.columns import as_frame, crossed, first_few, id_factor, numbers, rows_at_fault
-from leadlab.estimation.design.formula import INTERCEPT, fit_encoder, fit_instruments, parse_formula
+from leadlab.estimation.design.formula import fit_encoder, fit_instruments
 from leadlab.estimation.design.specification import Names, as_names
+from leadlab.estimation.design.terms import INTERCEPT, parse_formula
 from leadlab.estimation.identification import check_clusters
 from leadlab.estimation.problem import Factor
 from leadlab.estimation.results.estimates import (

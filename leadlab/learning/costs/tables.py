@@ -13,7 +13,8 @@ from leadlab.data_schemas.defects import in_rows, refuse
 from leadlab.data_schemas.log import LeadLog
 from leadlab.data_schemas.sources import Source
 from leadlab.errors import InputError, unknown
-from leadlab.estimation.design.formula import fit_encoder, parse_formula
+from leadlab.estimation.design.formula import fit_encoder
+from leadlab.estimation.design.terms import parse_formula
 from leadlab.learning.checks import dimension, finite
 from leadlab.learning.columns import numeric, read_complete
 from leadlab.learning.costs.comparisons import Comparisons, compare_rows

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 
 from leadlab.arrays import Floats
-from leadlab.data_schemas.sources import find_column, loose
+from leadlab.data_schemas.names import find_column, loose
 from leadlab.errors import InputError, unknown
 from leadlab.learning.curves.estimators import InverseProblem, PenalizedSpline
 
