@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leadlab.data_schemas import ordering
+from leadlab.data_schemas import gathering, ordering
 
 spans = st.lists(st.sampled_from([1, 3, 500, 2**31, 2**50, 2**63]), min_size=1, max_size=4)
 
@@ -37,7 +37,7 @@ def test_keys_that_differ_only_in_their_last_bits_are_told_apart():
     ],
 )
 def test_codes_lead_back_to_the_values(values):
-    codes, distinct = ordering.factorized(values)
+    codes, distinct = gathering.factorized(values)
     assert distinct.is_unique and len(distinct) == values.nunique() and distinct.dtype == values.dtype
     np.testing.assert_array_equal(codes < 0, values.isna())
     assert list(distinct[codes[codes >= 0]]) == list(values.dropna())
@@ -54,4 +54,4 @@ def test_taken_rows_keep_their_types():
         }
     )
     rows = np.array([2, 0, 2])
-    pd.testing.assert_frame_equal(ordering.taken_rows(frame, rows), frame.take(rows).reset_index(drop=True))
+    pd.testing.assert_frame_equal(gathering.taken_rows(frame, rows), frame.take(rows).reset_index(drop=True))
