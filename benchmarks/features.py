@@ -9,6 +9,7 @@ import argparse
 import shlex
 import tempfile
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ import pandas as pd
 import leadlab as ll
 from benchmarks.timing import python, show, timed
 from leadlab import learning
+from leadlab.simulation.presets import PRESETS
 
 DATE, SEED = "2022-03-21", 101
 POLICIES = {
@@ -38,7 +40,23 @@ COMMANDS = [
     "optimize fit.leadlab --runs 20 --out best",
     "validate fit.leadlab --replicates 2 --out validation",
     "learn costs views.csv --features 'price + service_type' --out costs",
+    "learn curves agents.csv --curve day_ --target bought --out curves",
+    "learn deconvolve totals.csv --at position --target total --kernel step --out source",
+    "learn policy trial.csv --context weekly_views --action offer --reward profit "
+    "--ranking 'none < discount' --budget 8 --out policy",
+    "learn assign policy/policy.json trial.csv --out offers.csv",
 ]
+
+
+def learning_tables(rows: int) -> dict[str, pd.DataFrame]:
+    """A tenth as many agents as the log has views, and a hundredth as many running totals."""
+    curves, position = learning.activity_curves(rows // 10), np.linspace(-10, 10, rows // 100)
+    total = np.tanh(position) + np.random.default_rng(SEED).normal(1, 0.1, len(position))
+    return {
+        "agents": pd.DataFrame(curves.X).add_prefix("day_").assign(bought=curves.y),
+        "totals": pd.DataFrame({"position": position, "total": total}),
+        "trial": learning.discount_trial(rows // 10)[0],
+    }
 
 
 def library_calls(world: Any, folder: Path) -> dict[str, Callable[[], Any]]:
@@ -52,13 +70,20 @@ def library_calls(world: Any, folder: Path) -> dict[str, Callable[[], Any]]:
     fit = market()()
     comparison, sets = ll.compare(fit), fit.choice.data
     fit.save(folder / "fit.leadlab")
-    curves, (trial, _) = learning.activity_curves(rows // 10), learning.discount_trial(rows // 10)
+    agents, totals, trial = learning_tables(rows).values()
+    expert, step = learning.knapsack_expert(10, rows // 10), learning.Convolution(learning.step_response)
 
     def choice(**settings: Any) -> Callable[[], Any]:
         formula = "purchased ~ price + observed_competition + service_type"
         return lambda: ll.fit_choice(sets, formula, situation="choice_set", outside=True, **settings)
 
+    def shares() -> Any:
+        totals = ll.aggregate_log(log, product="service_type", market="day")
+        return ll.fit_shares(totals, "share ~ price", market="day", zeros="drop")
+
+    panel = choice(random={"price": "normal"}, panel="agent_id")()
     return {
+        "simulate": lambda: ll.simulate("plumbing", rows / PRESETS["plumbing"].views),
         "read and check CSV": lambda: ll.read_log(folder / "views.csv"),
         "read and check Parquet": lambda: ll.read_log(folder / "views.parquet"),
         "integrated": market(),
@@ -66,11 +91,18 @@ def library_calls(world: Any, folder: Path) -> dict[str, Callable[[], Any]]:
         "integrated, control function": market(control_function=True),
         "thesis": market(estimator="thesis"),
         "thesis, two-way clusters": market(estimator="thesis", cluster=["lead_id", "agent_id"]),
+        "no effects": market(estimator="no-effects"),
         "logit": choice(),
         "logit, robust": choice(covariance="robust"),
+        "logit, clustered": choice(cluster="agent_id"),
         "logit, absorbed": choice(absorb=["agent_id"]),
         "mixed logit": choice(random={"price": "normal"}, panel="agent_id"),
+        "totals and their logit": shares,
         "predict": lambda: fit.choice.predict(sets),
+        "predict with intervals": lambda: fit.choice.predict_intervals(sets),
+        "diversion": lambda: fit.choice.diversion(by="service_type"),
+        "willingness to pay": lambda: fit.choice.willingness_to_pay("observed_competition"),
+        "person coefficients": panel.person_coefficients,
         "elasticities": lambda: fit.choice.elasticities("price", by="service_type"),
         "consumer surplus": lambda: fit.choice.consumer_surplus(),
         "group effects": lambda: fit.choice.group_effects("lead_id"),
@@ -78,11 +110,17 @@ def library_calls(world: Any, folder: Path) -> dict[str, Callable[[], Any]]:
             f"50 runs of {name}": lambda each=each: ll.compare(fit, [each]) for name, each in POLICIES.items()
         },
         "search": lambda: ll.optimize(fit, runs=20),
+        "validation, 4 replicates": lambda: ll.validate(fit, 4),
+        "bootstrap, 4 replicates": lambda: ll.bootstrap(fit, 4),
         "report": lambda: ll.render_report(ll.gather_findings(fit, comparison)),
         "save": lambda: fit.save(folder / "fit.leadlab"),
         "load": lambda: ll.load(folder / "fit.leadlab"),
         "learn costs": lambda: learning.ChoiceTable.from_log(log, "price + service_type").fit(),
-        "learn curves": lambda: learning.SGDSIP(loss="logistic", grid=curves.grid).fit(curves.X, curves.y),
+        "learn costs online": lambda: expert.regret(learning.RobustLearner(10, rows // 10)),
+        "learn curves": lambda: learning.SGDSIP(loss="logistic").fit(agents.iloc[:, :-1], agents["bought"]),
+        "deconvolve": lambda: learning.SGDSIP(kernel=step, grid=np.linspace(-10, 10, 201)).fit(
+            totals[["position"]], totals["total"]
+        ),
         "learn a policy": lambda: learning.ExploreFirst.from_log(
             trial[["weekly_views"]],
             trial["offer"] == "discount",
@@ -99,9 +137,11 @@ def from_python(world: Any, folder: Path) -> dict[str, float]:
 
 def from_the_shell(world: Any, folder: Path) -> dict[str, float]:
     world.log.to_csv(folder / "views.csv", index=False)
+    for name, table in learning_tables(len(world.log)).items():
+        table.to_csv(folder / f"{name}.csv", index=False)
     model = f"--intervention {DATE} --covariates '{world.covariates}'"
     return {
-        f"leadlab {line.split(' views')[0].split(' fit.')[0]}": timed(
+        "leadlab " + " ".join(takewhile(str.isalpha, line.split())): timed(
             lambda line=line: python("-m", "leadlab", *shlex.split(line.format(model=model)), cwd=folder)
         )[0]
         for line in COMMANDS

@@ -1,6 +1,8 @@
 """The goals of leadlab.learning, measured and plotted in OUT/learning.html.
 
-python -m benchmarks.learning [--quick] [--only PART]... [--timing] [--out DIR]
+python -m benchmarks.learning [--quick] [--only PART]... [--out DIR]
+
+The timing needs scikit-fda, and runs only when it is named.
 """
 
 import argparse
@@ -21,11 +23,9 @@ PARTS = {
 }
 
 
-def main(
-    quick: bool = False, only: Sequence[str] = (), timing: bool = False, out: Path = Path("out")
-) -> None:
+def main(quick: bool = False, only: Sequence[str] = (), out: Path = Path("out")) -> None:
     sheet = Sheet()
-    for name in [*(only or [name for name in PARTS if name != "timing"]), *["timing"] * timing]:
+    for name in only or [name for name in PARTS if name != "timing"]:
         PARTS[name](sheet, quick)
     met = f"{sum(goal['met'] for goal in sheet.goals)} of {len(sheet.goals)} goals met"
     caution = "A quick run is too small to judge the goals." if quick else ""
@@ -38,6 +38,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--only", action="append", choices=list(PARTS), default=[])
-    parser.add_argument("--timing", action="store_true", help="add time and memory beside scikit-fda")
     parser.add_argument("--out", type=Path, default=Path("out"))
     main(**vars(parser.parse_args()))

@@ -72,6 +72,15 @@ def test_count_rules_are_recovered_in_their_own_regime_with_an_unflagged_discoun
     assert rule.explained > 0.999
 
 
+def test_a_large_market_gives_the_same_rule_from_a_share_of_its_leads(monkeypatch):
+    market = simulate_market("plumbing", 0.5).market
+    whole = fit_price_rule(market)
+    monkeypatch.setattr("leadlab.estimation.pricing._AMPLE_VIEWS", market.n_rows // 5)
+    rule = fit_price_rule(market)
+    assert not rule.flat and rule.last_hours == pytest.approx(whole.last_hours, abs=0.1)
+    np.testing.assert_allclose(rule.list_prices(market), whole.list_prices(market), rtol=1e-3)
+
+
 def test_a_count_rule_is_found_under_noise_and_a_discount_in_one_regime():
     flat = flat_market()
     discount = np.where((flat.count == 0) & (flat.age >= 42) & (flat.regime == 0), 0.7, 1)
