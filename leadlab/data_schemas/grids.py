@@ -3,6 +3,7 @@
 import io
 import tempfile
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,8 @@ def delimited_grid(path: Path, reading: Reading) -> pa.Table:
                 lines += block.count("\n")
                 limits.require("rows", lines - 1, f"the start of {path}")
                 plain.write(block)
-        separator: dict[str, Any] = {"sep": reading.separator} if reading.separator else {}
+        mark = reading.separator or _separator_of_plain_header(copy)
+        separator: dict[str, Any] = {"sep": mark} if mark else {}
         with duckdb.connect(config={**_DUCKDB, "temp_directory": folder}) as database:
             database.execute("SET enable_progress_bar = false")
             relation = database.read_csv(
@@ -81,6 +83,17 @@ def delimited_grid(path: Path, reading: Reading) -> pa.Table:
             limits.require("columns", len(relation.columns), str(path))
             batches = [_trimmed(batch) for batch in pa.RecordBatchReader.from_stream(relation)]
             return pa.concat_tables(batches) if batches else pa.table({})
+
+
+def _separator_of_plain_header(path: Path) -> str | None:
+    """The mark in a header without commas. DuckDB would split at decimal commas if they gave more columns."""
+    with path.open(encoding="utf-8") as file:
+        lines = [line for line in map(str.strip, islice(file, _PREAMBLE_ROWS)) if line]
+    for at, line in enumerate(lines[: len(lines) // 2]):
+        mark = max(";\t|", key=line.count)
+        if "," not in line and all(mark in each for each in lines[at:]):
+            return mark
+    return None
 
 
 def _trimmed(grid: pa.RecordBatch) -> pa.Table:

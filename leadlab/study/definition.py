@@ -1,6 +1,7 @@
 """A study: the data, the model and the questions. It is checked whole before any data are read."""
 
 import os
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -87,7 +88,7 @@ class Study:
 
 def study_from(document: Mapping[str, Any], file: Path | None = None) -> Study:
     """Relative paths start from the folder of `file`, or else from the working directory."""
-    document = _given(document, "the study", _SECTIONS)
+    document = _given(_composed(document), "the study", _SECTIONS)
     data, model, compare = (_given(document.get(name, {}), f"[{name}]", keys) for name, keys in KEYS.items())
     paths = {name: _path(name, data.pop(name), file) for name in PATHS if name in data}
     simulated, markets = data.pop("simulated", False), model.pop("markets", ())
@@ -122,6 +123,16 @@ def study_from(document: Mapping[str, Any], file: Path | None = None) -> Study:
         provenance=table("[provenance]", document.get("provenance", {})),
         file=file,
     )
+
+
+def _composed(value: Any, key: object = None) -> Any:
+    """Accents as the log's names and labels hold them. Paths and sheets are looked up as typed."""
+    if isinstance(value, Mapping):
+        return {_composed(name): _composed(each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_composed(each) for each in value]
+    is_name = isinstance(value, str) and key not in (*PATHS, "sheet")
+    return unicodedata.normalize("NFC", value) if is_name else value
 
 
 def _lifetime_of(fit: Path) -> float:

@@ -248,3 +248,10 @@ def test_a_malformed_row_is_never_skipped(tmp_path, row, place):
     lines *= 6
     with pytest.raises(InputError):
         ll.read_log(written(tmp_path, "\n".join([header, *lines[:place], row, *lines[place:]])))
+
+
+@pytest.mark.parametrize("mark", [";", "\t", "|"])
+@pytest.mark.parametrize("title", ["", "Totals, March\n\n"])
+def test_decimal_commas_in_every_column_are_not_separators(tmp_path, mark, title):
+    (tmp_path / "table.csv").write_text(title + "at;total\n-10,5;0,1778\n2,25;3,5\n".replace(";", mark))
+    assert read_table(tmp_path / "table.csv").to_dict("list") == {"at": [-10.5, 2.25], "total": [0.1778, 3.5]}

@@ -79,3 +79,10 @@ def test_a_broken_study_file_is_explained(tmp_path, text, words):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(InputError, match=words):
         ll.read_study(tmp_path / "study.toml")
+
+
+def test_decomposed_accents_name_the_same_columns_but_not_another_file():
+    name = "cate\u0301gorie"
+    study = study_from({"data": {"log": name}, "model": {"covariates": name, "markets": [name]}})
+    assert study.settings.covariates == study.markets[0] == "cat\u00e9gorie"
+    assert study.tables["views"].name == name
