@@ -40,10 +40,10 @@ def join(
     return views, defects, notes
 
 
-def _shared_codes(views: pd.DataFrame, other: pd.DataFrame, key: str) -> tuple[Ints, Ints]:
+def _shared_codes(views: pd.DataFrame, other: pd.DataFrame, *keys: str) -> tuple[Ints, Ints]:
     """Ids are compared as text, within their market where both tables name it."""
     coded = [np.zeros(len(frame), np.int64) for frame in (views, other)]
-    for name in (key, "market") if "market" in views and "market" in other else (key,):
+    for name in (*keys, "market") if "market" in views and "market" in other else keys:
         found = [pd.factorize(frame[name], use_na_sentinel=False) for frame in (views, other)]
         codes, distinct = pd.factorize(np.concatenate([np.asarray(each).astype(str) for _, each in found]))
         coded[0] = coded[0] * len(distinct) + codes[found[0][0]]
@@ -78,8 +78,7 @@ def _mark_purchases(views: pd.DataFrame, purchases: pd.DataFrame, notes: list[st
     """A purchase belongs to the buyer's last view of the lead up to its time."""
     lead, sold = _shared_codes(views, purchases, "lead_id")
     agent, buyer = _shared_codes(views, purchases, "agent_id")
-    span = max(agent.max(), buyer.max()) + 1
-    pair, bought = lead * span + agent, sold * span + buyer
+    pair, bought = _shared_codes(views, purchases, "lead_id", "agent_id")
     when = instants(views["viewed_at"])
     timed = (
         purchases["purchased_at"].notna().to_numpy()
@@ -138,9 +137,7 @@ def _mark_purchases(views: pd.DataFrame, purchases: pd.DataFrame, notes: list[st
 def _mark_hires(views: pd.DataFrame, hires: pd.DataFrame, reading: Reading) -> list[Defect]:
     """A row names a lead's hired agent. A blank agent means nobody, and `hired` = 0 not this one."""
     lead, closed = _shared_codes(views, hires, "lead_id")
-    agent, winner = _shared_codes(views, hires, "agent_id")
-    span = max(agent.max(), winner.max()) + 1
-    pair, listed = lead * span + agent, closed * span + winner
+    pair, listed = _shared_codes(views, hires, "lead_id", "agent_id")
     named = hires["agent_id"].notna().to_numpy()
     answer = hires["hired"].to_numpy() * named if "hired" in hires else named.astype(np.float64)
     purchased = views["purchased"].to_numpy() == 1
