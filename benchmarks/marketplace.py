@@ -10,6 +10,7 @@ import argparse
 import os
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,14 @@ import numpy as np
 import pandas as pd
 
 import leadlab as ll
-from benchmarks.timing import python, show, threads, timed
+from benchmarks.timing import on_one_thread_and_two, python, show, threads, timed
 
-DATE, TERMS = "2022-03-21", ["observed_competition", "future_competition", "price"]
+DATE, TERM = "2022-03-21", "observed_competition"
+FITS = {  # settings, peer and goal
+    "integrated": ({}, "gpboost", 5),
+    "thesis": ({"estimator": "thesis"}, "pyfixest", 4),
+    "thesis, no shock": ({"estimator": "thesis", "shock": False}, "pyfixest", 10),
+}
 
 
 def gpboost_logit(fit: Any, cores: int) -> tuple[float, pd.Series]:
@@ -61,23 +67,27 @@ def pyfixest_poisson(fit: Any, repeats: int) -> tuple[float, pd.Series]:
     return timed(run, repeats)
 
 
-def against_peers(log: Any, covariates: str, cores: int, repeats: int) -> list[dict[str, Any]]:
-    def ours(**settings: Any) -> tuple[float, Any]:
-        return timed(lambda: ll.fit_market(log, covariates, DATE, **settings), repeats)
-
-    with threads(cores):
-        integrated, thesis, plain = ours(), ours(estimator="thesis"), ours(estimator="thesis", shock=False)
-        laplace, poisson = gpboost_logit(integrated[1], cores), pyfixest_poisson(plain[1], min(repeats, 3))
-    return [
-        {"threads": cores, "fit": name, "seconds": seconds, "peer": peer, "peer seconds": theirs[0]}
-        | {"ratio": theirs[0] / seconds, "goal": goal}
-        | {"beta1": fit.params[TERMS[0]], "peer beta1": theirs[1][TERMS[0]]}
-        for name, (seconds, fit), peer, theirs, goal in (
-            ("integrated", integrated, "gpboost", laplace, 5),
-            ("thesis", thesis, "pyfixest", poisson, 4),
-            ("thesis, no shock", plain, "pyfixest", poisson, 10),
-        )
-    ]
+def against_peers(log: Any, covariates: str, repeats: int) -> pd.DataFrame:
+    ours = {
+        name: on_one_thread_and_two(partial(ll.fit_market, log, covariates, DATE, **settings), repeats)
+        for name, (settings, _, _) in FITS.items()
+    }
+    rows = []
+    for cores in (1, 2):
+        with threads(cores):
+            peers = {
+                "gpboost": gpboost_logit(ours["integrated"][0][1], cores),
+                "pyfixest": pyfixest_poisson(ours["thesis, no shock"][0][1], min(repeats, 3)),
+            }
+        for name, (_, peer, goal) in FITS.items():
+            (seconds, fit), (serial, first), theirs = ours[name][cores - 1], ours[name][0], peers[peer]
+            rows.append(
+                {"threads": cores, "fit": name, "seconds": seconds, "peer": peer, "peer seconds": theirs[0]}
+                | {"ratio": theirs[0] / seconds, "goal": goal}
+                | {"beta1": fit.params[TERM], "peer beta1": theirs[1][TERM]}
+                | {"gain": serial / seconds, "identical": fit.table.equals(first.table)}
+            )
+    return pd.DataFrame(rows)
 
 
 def whole_study(path: Path, covariates: str, folder: Path, repeats: int) -> dict[str, float]:
@@ -112,12 +122,8 @@ def main(quick: bool = False, log: Path | None = None) -> None:
             )
             ll.simulate("cleaning", scale=0.1 if quick else 1.0).to_csv(log, index=False)
         views = ll.read_log(log)
-        table = pd.DataFrame(
-            [row for cores in (1, 2) for row in against_peers(views, covariates, cores, repeats)]
-        )
-        show(f"{len(views.frame):,} simulated views", table)
-        seconds = table.pivot(index="fit", columns="threads", values="seconds")
-        show("Two threads against one (goal: 1.6x)", (seconds[1] / seconds[2]).reset_index(name="gain"))
+        table = against_peers(views, covariates, repeats)
+        show(f"{len(views.frame):,} simulated views. The gain is over one thread (goal: 1.6x)", table)
         study = whole_study(log, covariates, Path(name), repeats)
     peer = table.query("peer == 'gpboost'")["peer seconds"].min()
     show(

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import leadlab as ll
-from benchmarks.timing import show, threads, timed
+from benchmarks.timing import on_one_thread_and_two, show, threads, timed
 
 _XLOGIT_CODES = {"normal": "n", "lognormal": "ln"}
 
@@ -99,10 +99,9 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
 
 
 def against_xlogit(case: Case) -> dict[str, Any]:
+    (ours, fit), (two, threaded) = on_one_thread_and_two(case.ours, 9)
     with threads(1):
-        (ours, fit), (theirs, model) = timed(case.ours, 5), timed(case.theirs)
-    with threads(2):
-        two, threaded = timed(case.ours, 5)
+        theirs, model = timed(case.theirs)
     return {
         "case": case.name,
         "rows": len(case.frame),

@@ -31,6 +31,18 @@ def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return float(np.median(times[-repeats:])), result
 
 
+def on_one_thread_and_two(call: Callable[[], Any], repeats: int) -> list[tuple[float, Any]]:
+    """As `timed`, for each count. The counts take turns, so that neither has the warmer process."""
+    runs: dict[int, list[float]] = {1: [], 2: []}
+    results = dict.fromkeys(runs)
+    for _ in range(1 + repeats):
+        for count, times in runs.items():
+            with threads(count):
+                seconds, results[count] = timed(call)
+            times.append(seconds)
+    return [(float(np.median(times[1:])), results[count]) for count, times in runs.items()]
+
+
 def python(*arguments: object, **options: Any) -> bytes:
     """Run a new interpreter, and return what it prints."""
     done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, **options)
