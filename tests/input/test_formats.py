@@ -81,6 +81,8 @@ def test_text_forms(tmp_path, form):
 
 FILES = {
     "log.csv.gz": lambda path: LOG.to_csv(path, index=False),
+    "log.csv.bz2": lambda path: LOG.to_csv(path, index=False),
+    "log.csv.zst": lambda path: path.write_bytes(pa.compress(CSV.encode(), "zstd")),
     "it's [a] *log; --.TSV": lambda path: LOG.to_csv(path, index=False, sep="\t"),
     "log.parquet": LOG.to_parquet,
     "log.xlsx": lambda path: LOG.to_excel(path, index=False, startrow=2),

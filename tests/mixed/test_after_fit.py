@@ -9,6 +9,7 @@ from scipy.special import logsumexp, roots_hermitenorm, softmax
 
 import leadlab as ll
 from leadlab.errors import InputError
+from tests.engine.samples import repeated
 from tests.mixed.panels import choices, slopes
 
 MODELS = {
@@ -269,15 +270,10 @@ def test_person_coefficients_and_effects_cover_the_truth():
 
 def test_weights_count_as_repeated_sets():
     frame = shoppers()
-    fit, repeated = (
-        ll.fit_choice(frame, "chosen ~ price + size", situation="visit", outside=True, weights="w"),
-        frame.loc[frame.index.repeat(frame["w"])],
-    )
-    repeated = repeated.assign(
-        visit=repeated["visit"] * 3 + repeated.groupby(level=0).cumcount().to_numpy(), w=1
-    )
+    fit = ll.fit_choice(frame, "chosen ~ price + size", situation="visit", outside=True, weights="w")
+    copies = repeated(frame).assign(w=1)
     for call in (fit.elasticities, fit.diversion, fit.consumer_surplus, fit.willingness_to_pay):
-        pd.testing.assert_frame_equal(call(), call(data=repeated), rtol=1e-3)
+        pd.testing.assert_frame_equal(call(), call(data=copies), rtol=1e-3)
 
 
 @pytest.mark.parametrize("estimator", ["integrated", "thesis"])

@@ -9,15 +9,12 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 from leadlab.counterfactuals.comparison import compare
 from leadlab.estimation.closing import RANK, buyers_of, fit_closing
 from leadlab.simulation.simulator import simulate_market
+from tests.policy.markets import with_columns
 
 
 @cache
 def truth(preset):
     return simulate_market(preset, {"cleaning": 1, "babysitting": 4}[preset])
-
-
-def with_columns(market, **columns):
-    return replace(market, rows=market.rows.assign(**columns))
 
 
 def test_pooled_estimates_recover_the_truth_and_table_1_8():

@@ -1,6 +1,5 @@
 """Price rules and purchase histories, recognised from logs whose rules are known."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,15 +9,12 @@ from leadlab.errors import InputError
 from leadlab.estimation.history import Credits, RecentPurchase, UnsoldFlag, find_history, recomputed
 from leadlab.estimation.pricing import fit_price_rule
 from leadlab.simulation.simulator import simulate_market
+from tests.policy.markets import with_columns
 
 
 @cache
 def flat_market():
     return simulate_market("plumbing", 0.5, count_prices=False, last_hours_discount=False).market
-
-
-def with_columns(market, **columns):
-    return replace(market, rows=market.rows.assign(**columns))
 
 
 def noise(market, sd):
