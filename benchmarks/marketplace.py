@@ -72,20 +72,23 @@ def against_peers(log: Any, covariates: str, repeats: int) -> pd.DataFrame:
         name: on_one_thread_and_two(partial(ll.fit_market, log, covariates, DATE, **settings), repeats)
         for name, (settings, _, _) in FITS.items()
     }
-    rows = []
+    serial, rows = {name: runs[1] for name, runs in ours.items()}, []
+    (_, integrated), (_, no_shock) = serial["integrated"], serial["thesis, no shock"]
     for cores in (1, 2):
         with threads(cores):
             peers = {
-                "gpboost": gpboost_logit(ours["integrated"][0][1], cores),
-                "pyfixest": pyfixest_poisson(ours["thesis, no shock"][0][1], min(repeats, 3)),
+                "gpboost": gpboost_logit(integrated, cores),
+                "pyfixest": pyfixest_poisson(no_shock, min(repeats, 3)),
             }
         for name, (_, peer, goal) in FITS.items():
-            (seconds, fit), (serial, first), theirs = ours[name][cores - 1], ours[name][0], peers[peer]
+            seconds, fit = ours[name][cores]
+            serial_seconds, serial_fit = serial[name]
+            theirs, their_params = peers[peer]
             rows.append(
-                {"threads": cores, "fit": name, "seconds": seconds, "peer": peer, "peer seconds": theirs[0]}
-                | {"ratio": theirs[0] / seconds, "goal": goal}
-                | {"beta1": fit.params[TERM], "peer beta1": theirs[1][TERM]}
-                | {"gain": serial / seconds, "identical": fit.table.equals(first.table)}
+                {"threads": cores, "fit": name, "seconds": seconds, "peer": peer, "peer seconds": theirs}
+                | {"ratio": theirs / seconds, "goal": goal}
+                | {"beta1": fit.params[TERM], "peer beta1": their_params[TERM]}
+                | {"gain": serial_seconds / seconds, "identical": fit.table.equals(serial_fit.table)}
             )
     return pd.DataFrame(rows)
 

@@ -99,7 +99,7 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
 
 
 def against_xlogit(case: Case) -> dict[str, Any]:
-    (ours, fit), (two, threaded) = on_one_thread_and_two(case.ours, 9)
+    (ours, fit), (two, threaded) = on_one_thread_and_two(case.ours, 9).values()
     with threads(1):
         theirs, model = timed(case.theirs)
     return {

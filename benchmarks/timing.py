@@ -31,7 +31,7 @@ def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return float(np.median(times[-repeats:])), result
 
 
-def on_one_thread_and_two(call: Callable[[], Any], repeats: int) -> list[tuple[float, Any]]:
+def on_one_thread_and_two(call: Callable[[], Any], repeats: int) -> dict[int, tuple[float, Any]]:
     """As `timed`, for each count. The counts take turns, so that neither has the warmer process."""
     runs: dict[int, list[float]] = {1: [], 2: []}
     results = dict.fromkeys(runs)
@@ -40,7 +40,7 @@ def on_one_thread_and_two(call: Callable[[], Any], repeats: int) -> list[tuple[f
             with threads(count):
                 seconds, results[count] = timed(call)
             times.append(seconds)
-    return [(float(np.median(times[1:])), results[count]) for count, times in runs.items()]
+    return {count: (float(np.median(times[1:])), results[count]) for count, times in runs.items()}
 
 
 def python(*arguments: object, **options: Any) -> bytes:

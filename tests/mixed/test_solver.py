@@ -13,6 +13,7 @@ from leadlab.errors import IdentificationError, InputError
 from leadlab.estimation.design.building import Specification, build_design
 from leadlab.estimation.mixed.options import MixedOptions
 from leadlab.estimation.mixed.solver import solve_mixed
+from tests.engine.samples import repeated
 from tests.mixed.panels import choices
 
 NORMAL = {"a": "normal", "b": "normal"}
@@ -196,13 +197,11 @@ def test_weights_equal_repeats(unit, options):
         {"a": rng.normal(-1, 1.5, 200), "b": 0.5, "c": 1.0, "one": rng.normal(size=200)}, outside=True
     )
     frame["w"] = rng.integers(1, 4, frame[unit].max() + 1)[frame[unit]]
-    repeated = frame.loc[frame.index.repeat(frame["w"])]
-    copy = repeated.groupby(level=0).cumcount().to_numpy()
-    repeated = repeated.assign(visit=repeated["visit"] * 3 + copy)
+    copies = repeated(frame)
     if unit == "person" and not options:
-        repeated["person"] = repeated["person"] * 3 + copy
+        copies["person"] = copies["person"] * 10 + copies["visit"] % 10
     options = {"random": {"a": "normal"}, "outside": True} | options
-    weighted, plain = fit(frame, weights="w", **options), fit(repeated, **options)
+    weighted, plain = fit(frame, weights="w", **options), fit(copies, **options)
     assert_allclose(
         weighted.table[["estimate", "std_error"]], plain.table[["estimate", "std_error"]], rtol=3e-4
     )
